@@ -1,0 +1,2 @@
+/* For programs that include RCCL's header without its folder. */
+#include "rccl/rccl.h"

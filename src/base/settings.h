@@ -1,0 +1,52 @@
+/* Every variable that Tutti reads. The environment comes first, then NCCL_CONF_FILE or ~/.nccl.conf, then
+ * /etc/nccl.conf. An empty value is an unset one; an unreadable one gets one warning and the default. */
+#ifndef TUTTI_BASE_SETTINGS_H
+#define TUTTI_BASE_SETTINGS_H
+
+#include "base/text.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { SETTING_TEXT_BYTES = 256 };
+enum log_level { LOG_NONE, LOG_VERSION, LOG_WARN, LOG_INFO };
+enum net_choice { NET_AUTO, NET_SOCKET, NET_IB };
+
+/* A snapshot, taken when a communicator or an id is made. Unset is -1 for a number and "" for a text, unless
+ * a default is given. */
+struct settings {
+  int debug;                              /* NCCL_DEBUG: an enum log_level */
+  char debug_file[SETTING_TEXT_BYTES];    /* NCCL_DEBUG_FILE */
+  char comm_id[SETTING_TEXT_BYTES];       /* NCCL_COMM_ID */
+  int comm_blocking;                      /* NCCL_COMM_BLOCKING */
+  char host_id[SETTING_TEXT_BYTES];       /* NCCL_HOSTID */
+  int p2p_disable;                        /* NCCL_P2P_DISABLE, default 0 */
+  int shm_disable;                        /* NCCL_SHM_DISABLE, default 0 */
+  int min_ctas, max_ctas;                 /* NCCL_MIN_CTAS, NCCL_MAX_CTAS */
+  int multi_rank_gpu;                     /* NCCL_MULTI_RANK_GPU_ENABLE, default 0 */
+  char socket_ifname[SETTING_TEXT_BYTES]; /* NCCL_SOCKET_IFNAME */
+  int socket_family;                      /* NCCL_SOCKET_FAMILY: AF_INET, AF_INET6, default AF_UNSPEC */
+  int net;                                /* NCCL_NET: an enum net_choice */
+  int ib_disable;                         /* NCCL_IB_DISABLE, default 0 */
+  char ib_hca[SETTING_TEXT_BYTES];        /* NCCL_IB_HCA */
+  int ib_gid_index, ib_tc, ib_sl;         /* NCCL_IB_GID_INDEX, NCCL_IB_TC, NCCL_IB_SL */
+  int ib_timeout;                         /* NCCL_IB_TIMEOUT, default 20 */
+  int platform;                           /* TUTTI_PLATFORM: a tuttiPlatform_t */
+  int64_t timeout;                        /* TUTTI_TIMEOUT in nanoseconds, default 0 for none */
+  struct port_range {
+    int first, last;
+  } ports;                         /* TUTTI_PORT_RANGE, default 0 and 0 for any port */
+  char secret[SETTING_TEXT_BYTES]; /* TUTTI_SECRET */
+};
+
+void settings_read(struct settings *settings);
+/* The same without warnings, for the log that they would go to. */
+void settings_read_logging(struct settings *settings);
+/* Adds a line "NAME=value" for each variable that is set, with the secret hidden. */
+void settings_describe(struct text *text);
+
+/* Whether `name` passes a filter such as "eno1,eth0" (prefixes), "=eth1" (exact) or "^lo,docker" (all but).
+ * An entry may end in ":port", which must then equal `port`. An empty filter passes everything. */
+bool settings_filter_passes(const char *filter, const char *name, int port);
+
+#endif

@@ -1,0 +1,34 @@
+/* The CPU: a block is one lane, the calling thread. The host's side of every shared word uses this too. */
+#ifndef TUTTI_DEVICE_PORT_CPU_H
+#define TUTTI_DEVICE_PORT_CPU_H
+
+#include <stdint.h>
+
+#define PORT_FN static inline __attribute__((always_inline))
+#define PORT_LANES 1
+#define PORT_ROWS 1
+
+PORT_FN uint32_t port_lane(void) { return 0; }
+PORT_FN void port_barrier(void) {}
+PORT_FN void port_raise(uint32_t *flag) { *flag = 1; }
+PORT_FN void port_complete_accesses(void) {}
+
+PORT_FN uint64_t port_load(const uint64_t *word) { return __atomic_load_n(word, __ATOMIC_RELAXED); }
+PORT_FN uint64_t port_load_acquire(const uint64_t *word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
+PORT_FN void port_store(uint64_t *word, uint64_t value) { __atomic_store_n(word, value, __ATOMIC_RELAXED); }
+PORT_FN void port_store_release(uint64_t *word, uint64_t value) {
+  __atomic_store_n(word, value, __ATOMIC_RELEASE);
+}
+PORT_FN uint64_t port_fetch_add(uint64_t *word, uint64_t amount) {
+  return __atomic_fetch_add(word, amount, __ATOMIC_ACQ_REL);
+}
+
+PORT_FN void port_pause(void) {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("yield");
+#endif
+}
+
+#endif

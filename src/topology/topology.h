@@ -1,0 +1,32 @@
+/* How this host's GPUs and NICs are connected: xGMI from rocm-smi-lib, NVLink from NVML, PCIe and NUMA from
+ * sysfs. A source that is missing only makes answers less precise. Devices are named by PCI bus id, and an
+ * empty id stands for the processors that the calling thread may run on. Any thread may ask. */
+#ifndef TUTTI_TOPOLOGY_TOPOLOGY_H
+#define TUTTI_TOPOLOGY_TOPOLOGY_H
+
+#include "platform/platform.h"
+
+/* Nearest first. */
+enum distance {
+  DISTANCE_SELF,
+  DISTANCE_GPU_LINK, /* NVLink or xGMI */
+  DISTANCE_SWITCH,   /* below one PCIe switch */
+  DISTANCE_SOCKET,   /* through one NUMA node's host bridges */
+  DISTANCE_UNKNOWN,
+  DISTANCE_SYSTEM /* across sockets */
+};
+
+enum nic_class { NIC_ETHERNET, NIC_VERBS }; /* named as in /sys/class/net and /sys/class/infiniband */
+
+/* Whether two GPUs of one vendor should try each other's memory, rather than the host's. Symmetric. */
+bool topology_favours_peer_memory(const struct device_facts *a, const struct device_facts *b);
+
+enum distance topology_nic_distance(const char *bus_id, enum nic_class kind, const char *nic);
+/* The index of the nearest of `count` NICs. Ranks that have several equally near spread over them, by their
+ * GPU's place among the host's, or on the CPU by `local_rank`. */
+uint32_t topology_pick_nic(const char *bus_id, uint32_t local_rank, enum nic_class kind,
+                           const char *const *nics, uint32_t count);
+/* Whether the host has fast NICs, and all of them are on another socket than this GPU. */
+bool topology_far_from_nics(const char *bus_id);
+
+#endif
