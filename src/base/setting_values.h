@@ -1,0 +1,28 @@
+/* Reads settings' values as people type them. Each parser writes its field only if it returns true. */
+#ifndef TUTTI_BASE_SETTING_VALUES_H
+#define TUTTI_BASE_SETTING_VALUES_H
+
+#include <stdbool.h>
+
+struct setting_word {
+  const char *spelling; /* in any case; NULL ends a list */
+  int value;
+};
+
+struct setting_form {
+  int least, most;
+  const struct setting_word *words;
+};
+
+bool parse_text(const char *value, const struct setting_form *form, void *field);
+bool parse_word(const char *value, const struct setting_form *form, void *field);
+/* 0, 1, true, false, yes, no, on or off. */
+bool parse_switch(const char *value, const struct setting_form *form, void *field);
+/* Decimal or 0x hexadecimal, with K, M or G for powers of 1024. */
+bool parse_number(const char *value, const struct setting_form *form, void *field);
+/* Into nanoseconds. A fraction and the units ms, s, m, min and h are allowed. */
+bool parse_seconds(const char *value, const struct setting_form *form, void *field);
+/* One port, or first-last, into a struct port_range. */
+bool parse_ports(const char *value, const struct setting_form *form, void *field);
+
+#endif

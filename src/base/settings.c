@@ -1,0 +1,194 @@
+#include "base/settings.h"
+
+#include "base/conf_file.h"
+#include "base/log.h"
+#include "base/setting_values.h"
+#include "base/util.h"
+
+#include <limits.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <tutti.h>
+#include <unistd.h>
+
+/* Reads a trimmed value into its field; false leaves the field alone. */
+typedef bool setting_parser(const char *value, const struct setting_form *form, void *field);
+
+struct setting {
+  const char *name;
+  size_t offset;
+  setting_parser *parse;
+  struct setting_form form;
+  const char *expected;
+};
+
+static const struct setting_word levels[] = {
+    {"none", LOG_NONE},  {"version", LOG_VERSION}, {"warn", LOG_WARN}, {"info", LOG_INFO},
+    {"abort", LOG_INFO}, {"trace", LOG_INFO},      {NULL, 0}};
+static const struct setting_word families[] = {{"AF_INET", AF_INET}, {"AF_INET6", AF_INET6}, {NULL, 0}};
+static const struct setting_word networks[] = {{"socket", NET_SOCKET}, {"ib", NET_IB}, {NULL, 0}};
+static const struct setting_word platforms[] = {{"auto", tuttiPlatformAuto},
+                                                {"cpu", tuttiPlatformCpu},
+                                                {"cuda", tuttiPlatformCuda},
+                                                {"hip", tuttiPlatformHip},
+                                                {NULL, 0}};
+
+#define FIELD(field) offsetof(struct settings, field)
+#define TEXT(field) FIELD(field), parse_text, {0}, "at most 255 characters"
+#define SWITCH(field) FIELD(field), parse_switch, {0}, "0 or 1"
+#define NUMBER(field, from, to)                                                                              \
+  FIELD(field), parse_number, {from, to, NULL}, "a number from " #from " to " #to
+#define WORD(field, words, expected) FIELD(field), parse_word, {0, 0, words}, expected
+
+static const struct setting table[] = {
+    {"NCCL_DEBUG", WORD(debug, levels, "NONE, VERSION, WARN or INFO")},
+    {"NCCL_DEBUG_FILE", TEXT(debug_file)},
+    {"NCCL_COMM_ID", TEXT(comm_id)},
+    {"NCCL_COMM_BLOCKING", SWITCH(comm_blocking)},
+    {"NCCL_HOSTID", TEXT(host_id)},
+    {"NCCL_P2P_DISABLE", SWITCH(p2p_disable)},
+    {"NCCL_SHM_DISABLE", SWITCH(shm_disable)},
+    {"NCCL_MIN_CTAS", NUMBER(min_ctas, 1, 2147483647)},
+    {"NCCL_MAX_CTAS", NUMBER(max_ctas, 1, 2147483647)},
+    {"NCCL_MULTI_RANK_GPU_ENABLE", SWITCH(multi_rank_gpu)},
+    {"NCCL_SOCKET_IFNAME", TEXT(socket_ifname)},
+    {"NCCL_SOCKET_FAMILY", WORD(socket_family, families, "AF_INET or AF_INET6")},
+    {"NCCL_NET", WORD(net, networks, "Socket or IB")},
+    {"NCCL_IB_DISABLE", SWITCH(ib_disable)},
+    {"NCCL_IB_HCA", TEXT(ib_hca)},
+    {"NCCL_IB_GID_INDEX", NUMBER(ib_gid_index, -1, 255)},
+    {"NCCL_IB_TC", NUMBER(ib_tc, -1, 255)},
+    {"NCCL_IB_SL", NUMBER(ib_sl, -1, 15)},
+    {"NCCL_IB_TIMEOUT", NUMBER(ib_timeout, 0, 31)},
+    {"TUTTI_PLATFORM", WORD(platform, platforms, "cuda, hip or cpu")},
+    {"TUTTI_TIMEOUT", FIELD(timeout), parse_seconds, {0}, "seconds, such as 600 or 0.5"},
+    {"TUTTI_PORT_RANGE", FIELD(ports), parse_ports, {0}, "ports such as 20000-20099"},
+    {"TUTTI_SECRET", TEXT(secret)},
+};
+
+static const struct settings defaults = {
+    .comm_blocking = -1,
+    .min_ctas = -1,
+    .max_ctas = -1,
+    .socket_family = AF_UNSPEC,
+    .ib_gid_index = -1,
+    .ib_tc = -1,
+    .ib_sl = -1,
+    .ib_timeout = 20,
+};
+
+/* One pass over all sources, in order of precedence. */
+struct reading {
+  struct settings *settings;
+  bool warns;
+  struct text *description;
+  bool seen[COUNT_OF(table)];
+};
+
+/* Whether this is the first time that the process has something to say about name=value. */
+static bool first_mention(const char *name, const char *value) {
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  static uint64_t mentioned[256];
+  static size_t count;
+  uint64_t key = hash_bytes(hash_bytes(HASH_START, name, strlen(name) + 1), value, strlen(value));
+  pthread_mutex_lock(&lock);
+  size_t index = 0;
+  while (index < count && mentioned[index] != key) index++;
+  bool first = index == count && count < COUNT_OF(mentioned);
+  if (first) mentioned[count++] = key;
+  pthread_mutex_unlock(&lock);
+  return first;
+}
+
+static void take_unknown(const struct reading *reading, const char *name, const char *value) {
+  bool ours = strncmp(name, "NCCL_", 5) == 0 || strncmp(name, "RCCL_", 5) == 0;
+  if (!ours || strcmp(name, "NCCL_CONF_FILE") == 0) return;
+  if (reading->description) text_add(reading->description, "%s=%s (no effect)\n", name, value);
+  if (reading->warns && first_mention(name, value)) log_info("%s is set, and has no effect in Tutti", name);
+}
+
+static void take(void *context, const char *name, const char *value) {
+  struct reading *reading = context;
+  size_t index = 0;
+  while (index < COUNT_OF(table) && strcmp(table[index].name, name) != 0) index++;
+  if (!*value) return;
+  if (index == COUNT_OF(table)) {
+    take_unknown(reading, name, value);
+    return;
+  }
+  if (reading->seen[index]) return;
+  reading->seen[index] = true;
+  const struct setting *setting = &table[index];
+  bool readable = setting->parse(value, &setting->form, (char *)reading->settings + setting->offset);
+  const char *shown = setting->offset == FIELD(secret) ? "(hidden)" : value;
+  if (reading->description)
+    text_add(reading->description, "%s=%s%s\n", name, shown,
+             readable ? "" : " (unreadable: the default holds)");
+  if (!readable && reading->warns && first_mention(name, value))
+    log_warn("cannot read %s=%s: expected %s; using the default", name, shown, setting->expected);
+}
+
+static void take_file(struct reading *reading, const char *path, bool named_by_user) {
+  if (!conf_file_read(path, take, reading, reading->warns && first_mention("file", path)) && named_by_user &&
+      reading->warns && first_mention("NCCL_CONF_FILE", path))
+    log_warn("cannot read NCCL_CONF_FILE=%s", path);
+}
+
+static void read_all(struct reading *reading) {
+  *reading->settings = defaults;
+  char path[PATH_MAX];
+  for (char **entry = environ; entry && *entry; entry++) {
+    if (strncmp(*entry + !!**entry, "CCL_", 4) != 0 && strncmp(*entry, "TUTTI_", 6) != 0) continue;
+    struct text copy = text_over(path, sizeof path);
+    text_add(&copy, "%s", *entry);
+    conf_assignment(path, take, reading);
+  }
+  const char *named = getenv("NCCL_CONF_FILE"), *home = getenv("HOME");
+  struct text text = text_over(path, sizeof path);
+  if (named) text_add(&text, "%s", named);
+  if (*trim(path)) {
+    take_file(reading, trim(path), true);
+  } else if (home) {
+    text = text_over(path, sizeof path);
+    text_add(&text, "%s/.nccl.conf", home);
+    take_file(reading, path, false);
+  }
+  take_file(reading, "/etc/nccl.conf", false);
+}
+
+void settings_read(struct settings *settings) {
+  read_all(&(struct reading){.settings = settings, .warns = true});
+}
+
+void settings_read_logging(struct settings *settings) { read_all(&(struct reading){.settings = settings}); }
+
+void settings_describe(struct text *text) {
+  struct settings settings;
+  read_all(&(struct reading){.settings = &settings, .description = text});
+}
+
+static bool entry_matches(char *entry, bool exact, const char *name, int port) {
+  char *colon = strrchr(entry, ':');
+  if (colon && port > 0) {
+    if (strtol(colon + 1, NULL, 10) != port) return false;
+    *colon = '\0';
+  }
+  return exact ? strcmp(name, entry) == 0 : strncmp(name, entry, strlen(entry)) == 0;
+}
+
+bool settings_filter_passes(const char *filter, const char *name, int port) {
+  char copy[SETTING_TEXT_BYTES], *rest = copy;
+  struct text text = text_over(copy, sizeof copy);
+  text_add(&text, "%s", filter);
+  bool excludes = *rest == '^', exact = rest[excludes] == '=', any = false;
+  rest += excludes + exact;
+  for (char *entry; (entry = strsep(&rest, ", "));) {
+    bool own_exact = *entry == '=';
+    if (!entry[own_exact]) continue;
+    any = true;
+    if (entry_matches(entry + own_exact, exact || own_exact, name, port)) return !excludes;
+  }
+  return excludes || !any;
+}
