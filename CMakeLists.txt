@@ -6,8 +6,12 @@ include(cmake/Toolchains.cmake)
 
 add_subdirectory(src)
 include(cmake/Libraries.cmake)
+include(cmake/Install.cmake)
 
 if(TUTTI_BUILD_TESTS)
   enable_testing()
   add_subdirectory(test)
+endif()
+if(TUTTI_BUILD_EXAMPLES)
+  add_subdirectory(examples)
 endif()

@@ -7,6 +7,8 @@ endforeach()
 option(TUTTI_GENERIC_KERNELS "Build only the kernel that switches on type and op at run time" OFF)
 set(TUTTI_ONLY_KERNELS "" CACHE STRING "Specialise only the matching kernels; the generic one serves the rest")
 option(TUTTI_BUILD_TESTS "Build the tests" OFF)
+option(TUTTI_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(TUTTI_INSTALL "Add Tutti to what cmake --install installs" ${PROJECT_IS_TOP_LEVEL})
 option(TUTTI_WERROR "Treat compiler warnings as errors" OFF)
 set(TUTTI_SANITIZE "" CACHE STRING "Sanitizers for host code, as -fsanitize takes them")
 

@@ -1,0 +1,18 @@
+# A project of its own, which Tutti's build also adds: cmake -S examples -B out -DCMAKE_PREFIX_PATH=/opt/tutti
+cmake_minimum_required(VERSION 3.22)
+project(TuttiExamples LANGUAGES C)
+
+set(EXAMPLES_LIBRARY Tutti::nccl CACHE STRING "The library target that the examples link")
+if(NOT TARGET ${EXAMPLES_LIBRARY})
+  find_package(Tutti REQUIRED)
+endif()
+
+enable_testing()
+
+function(example name)
+  add_executable(example_${name} ${name}.c)
+  target_link_libraries(example_${name} PRIVATE ${EXAMPLES_LIBRARY})
+  add_test(NAME example_${name} COMMAND example_${name})
+  set_tests_properties(example_${name} PROPERTIES TIMEOUT 120 ENVIRONMENT NCCL_SOCKET_IFNAME=lo)
+endfunction()
+
