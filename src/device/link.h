@@ -17,6 +17,9 @@ enum {
   FLAG_LENGTH_BITS = 24
 };
 
+/* A pair of ranks has up to this many links in each direction, none of which may hold up another. */
+enum lane { LANE_UP, LANE_DOWN, LANE_MESSAGE, LANES };
+
 /* What all ranks of a communicator agree on at set-up. */
 struct geometry {
   uint32_t channels;

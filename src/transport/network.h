@@ -7,9 +7,6 @@
 #include "bootstrap/control.h"
 #include "platform/platform.h"
 
-/* A pair of ranks has up to this many links in each direction, none of which may hold up another. */
-enum lane { LANE_UP, LANE_DOWN, LANE_MESSAGE, LANES };
-
 struct network;
 
 /* Whether this rank can use verbs. A communicator does if all of its ranks can. An error if NCCL_NET demands

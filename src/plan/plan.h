@@ -1,0 +1,97 @@
+/* Algorithms, as pure functions from facts that all ranks share to one rank's steps. A plan names its links;
+ * the communicator binds them to memory, and the engine runs the result. */
+#ifndef TUTTI_PLAN_PLAN_H
+#define TUTTI_PLAN_PLAN_H
+
+#include "base/error.h"
+#include "device/program.h"
+#include "device/signature.h"
+
+/* ---- Teams: the ranks that take part in a call, numbered from 0 as members ---- */
+
+struct member {
+  uint64_t host;      /* equal for members of one host */
+  bool far_from_nics; /* spare it the folds between hosts, where another can do them */
+};
+
+/* What the choice of a plan depends on, besides the call and the members. */
+struct plan_facts {
+  struct geometry geometry;
+  bool lines; /* any two members of one host have lines */
+  bool gpus;  /* some rank of the communicator is a GPU */
+};
+
+/* The members, and their reduction tree. */
+struct layout;
+
+ncclResult_t layout_create(const struct member *members, uint32_t count, const struct plan_facts *facts,
+                           struct layout **layout);
+/* Accepts NULL. */
+void layout_destroy(struct layout *layout);
+
+/* ---- Choosing ---- */
+
+struct plan_request {
+  enum call_kind kind; /* a collective with no table of parts, or CALL_MESSAGE */
+  uint64_t bytes;      /* of one block where a buffer has one for each member, else of the buffer */
+  bool scales;         /* the first fold scales its inputs: PreMulSum, and float Avg */
+  bool own_scalars;    /* each member has a scalar of its own: PreMulSum */
+};
+
+enum { PLAN_VARIANTS = 8 };
+
+/* With the kind and the root, the variant determines the plan. The rest goes into the op. A choice also
+ * serves any call of fewer bytes. */
+struct plan_choice {
+  uint32_t variant;
+  uint32_t chunk_bytes; /* a multiple of 16, and at most a slot */
+  uint32_t channels;
+};
+
+/* On every call's path: it takes a few nanoseconds. */
+struct plan_choice plan_choose(const struct layout *layout, const struct plan_request *request);
+/* The cost model's guess, in microseconds. */
+double plan_estimate(const struct layout *layout, const struct plan_request *request);
+
+/* ---- Building ---- */
+
+/* A link's end. A member may have links to itself, on LANE_UP and LANE_DOWN. */
+struct plan_link {
+  uint32_t peer; /* a member */
+  enum lane lane;
+  bool sending;
+};
+
+/* The arrays are malloc'd. Steps index `links`. A plan of lines has no links, steps or strands, as its links
+ * are those to every member; any other has at least one strand. Drains are left to whoever binds it. */
+struct plan {
+  struct script script; /* all but `bytes` and the offsets */
+  struct plan_link *links;
+  struct step *steps;
+  struct strand *strands;
+  struct part *parts; /* or NULL */
+  uint32_t link_count, step_count;
+};
+
+void plan_free(struct plan *plan);
+
+/* A collective. The input or output of a member that has none is never named. */
+ncclResult_t plan_collective(const struct layout *layout, enum call_kind kind, uint32_t variant,
+                             uint32_t root, uint32_t member, struct plan *plan);
+/* A Send or a Recv: one strand on LANE_MESSAGE. */
+ncclResult_t plan_message(uint32_t peer, bool sending, struct plan *plan);
+/* A copy from the input to the output: one strand and no link. */
+ncclResult_t plan_copy(struct plan *plan);
+
+/* A stretch of a user's buffer, in bytes. */
+struct extent {
+  uint64_t offset, bytes;
+};
+
+/* AlltoAllv: an extent of the input for each member, and one of the output. */
+ncclResult_t plan_all_to_all_v(uint32_t members, uint32_t member, const struct extent *sends,
+                               const struct extent *receives, struct plan *plan);
+/* For every plan with a table of parts: members do not know each other's sizes, so it depends on none. */
+struct plan_choice plan_choose_for_parts(const struct layout *layout);
+
+#endif
