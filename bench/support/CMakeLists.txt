@@ -1,0 +1,7 @@
+# What benchmarks, examples and tests share. Its users choose which library provides the API.
+add_library(tutti_support STATIC call.c data.c die.c number.c processes.c reference.c runtime.c)
+target_include_directories(tutti_support PUBLIC ${PROJECT_SOURCE_DIR}/bench ${PROJECT_SOURCE_DIR}/include
+                                                ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(tutti_support PUBLIC TUTTI_NO_GPU_HEADERS)
+target_link_libraries(tutti_support PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
+set_target_properties(tutti_support PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
