@@ -1,0 +1,61 @@
+# A thin front for CMake; docs/building.md has the options, to be passed as in
+#   make CMAKE_FLAGS='-DCMAKE_CUDA_ARCHITECTURES=90 -DTUTTI_HIP=OFF'
+
+BUILD ?= build
+JOBS ?= $(shell nproc)
+PREFIX ?= /opt/tutti
+CMAKE_FLAGS ?=
+export CMAKE_GENERATOR ?= Ninja
+
+# The goals share one directory, so each states every option in which they differ.
+everything := -DTUTTI_CUDA=AUTO -DTUTTI_HIP=AUTO -DCMAKE_CUDA_ARCHITECTURES= -DTUTTI_ONLY_KERNELS= \
+              -DTUTTI_BUILD_TESTS=OFF
+for_tests := $(everything) -DTUTTI_BUILD_TESTS=ON -DTUTTI_ONLY_KERNELS=f32_sum,bf16_premulsum
+for_this_machine = $(everything) -DTUTTI_ONLY_KERNELS=sum $(if $(wildcard /dev/kfd),,-DTUTTI_HIP=OFF) \
+                   $(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),$(native_cuda),-DTUTTI_CUDA=OFF)
+native_cuda := -DCMAKE_CUDA_ARCHITECTURES=native
+
+configure = cmake -S . -B $(BUILD) $(1) $(CMAKE_FLAGS)
+compile = cmake --build $(BUILD) --parallel $(JOBS)
+
+.PHONY: all demo test-build test test-gpu soak lint install package clean
+.NOTPARALLEL:
+
+all:
+	$(call configure,$(everything))
+	$(compile)
+
+# Two ranks run even on one GPU.
+demo:
+	tools/install-packages build
+	$(call configure,$(for_this_machine))
+	$(compile)
+	NCCL_MULTI_RANK_GPU_ENABLE=1 $(BUILD)/bin/all_reduce_perf -P 2 -b 8 -e 32M -f 4
+
+test-build:
+	tools/install-packages build test
+	$(call configure,$(for_tests))
+	$(compile)
+
+test: test-build
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --label-exclude slow
+
+test-gpu:
+	test/hardware/run
+
+soak: test-build
+	$(BUILD)/test/bin/soak --faults 1000
+
+lint:
+	tools/install-packages build test lint
+	$(call configure,$(for_tests))
+	tools/lint $(BUILD)
+
+install: all
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+package: all
+	cd $(BUILD) && cpack
+
+clean:
+	rm -rf $(BUILD)
