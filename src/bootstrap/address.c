@@ -226,3 +226,13 @@ ncclResult_t listen_network(struct address *address, struct port_range ports, in
   address->port = ntohs(bound.any.sa_family == AF_INET ? bound.ipv4.sin_port : bound.ipv6.sin6_port);
   return ncclSuccess;
 }
+
+ncclResult_t listen_fixed(const struct address *address, int *listener) {
+  union socket_address first = ip_at(address, 0);
+  bool loopback = address->ipv4_count ? first.ipv4.sin_addr.s_addr == htonl(INADDR_LOOPBACK)
+                                      : IN6_IS_ADDR_LOOPBACK(&first.ipv6.sin6_addr);
+  if (loopback ? listen_at(&first, listener)
+               : listen_on_port(&(struct address){.port = address->port}, listener))
+    return ncclSuccess;
+  return fail_errno("cannot listen on port %d of NCCL_COMM_ID", address->port);
+}

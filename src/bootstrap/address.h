@@ -17,7 +17,7 @@ struct address {
   uint8_t ipv4_count, ipv6_count;
   struct in_addr ipv4[MAX_IPV4];
   struct in6_addr ipv6[MAX_IPV6];
-  uint32_t spare;
+  uint32_t serial; /* in an id: tells the ids of one server apart without their secrets */
 };
 
 union socket_address {
@@ -50,5 +50,8 @@ ncclResult_t listen_local(uint64_t token, int *listener);
 /* Listens on a free port of the range, and stores it in `address`. With no addresses: on all of the host's.
  */
 ncclResult_t listen_network(struct address *address, struct port_range ports, int *listener);
+/* Listens at a parsed address's port: on 127.0.0.1 or ::1 alone if that is it, or else on all of the host's
+ * addresses, since a host's name often resolves differently on the host itself. */
+ncclResult_t listen_fixed(const struct address *address, int *listener);
 
 #endif

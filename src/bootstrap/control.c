@@ -24,6 +24,11 @@ struct letter {
   struct mail mail;
 };
 
+struct tally {
+  struct tally *next;
+  uint64_t key, count;
+};
+
 struct hints {
   path_hint any, network;
 };
@@ -37,7 +42,8 @@ struct control {
   struct card *cards;
   struct hints *hints;
 
-  struct monitor monitor; /* guards the next three */
+  struct monitor monitor; /* guards the next four */
+  struct tally *tallies;
   struct letter *letters;
   size_t mail_bytes;
   struct cause cause;
@@ -146,6 +152,10 @@ void control_close(struct control *control) {
     mail_free(&letter->mail);
     free(letter);
   }
+  for (struct tally *tally = control->tallies, *next; tally; tally = next) {
+    next = tally->next;
+    free(tally);
+  }
   monitor_destroy(&control->monitor);
   pthread_mutex_destroy(&control->serving);
   free(control->cards);
@@ -246,6 +256,16 @@ ncclResult_t control_await(struct control *control, uint32_t rank, uint64_t tag,
       return control_collect(control, rank, tag, 0, mail) ? ncclSuccess : blame(&ping, rank, patience);
   }
   return ncclSuccess;
+}
+
+uint64_t control_take_number(struct control *control, uint64_t key) {
+  monitor_lock(&control->monitor);
+  struct tally **at = &control->tallies;
+  while (*at && (*at)->key != key) at = &(*at)->next;
+  if (!*at && (*at = calloc(1, sizeof **at))) (*at)->key = key;
+  uint64_t number = *at ? ++(*at)->count : 0;
+  monitor_unlock(&control->monitor);
+  return number;
 }
 
 bool control_note_cause(struct control *control, const struct cause *cause) {

@@ -49,6 +49,9 @@ bool control_collect(struct control *control, uint32_t rank, uint64_t tag, int64
 ncclResult_t control_await(struct control *control, uint32_t rank, uint64_t tag,
                            const struct patience *patience, struct mail *mail);
 
+/* Counts the calls with this key, from 1. 0 if there is no memory. */
+uint64_t control_take_number(struct control *control, uint64_t key);
+
 /* ---- The first cause of failure, which every rank comes to know ---- */
 
 /* Keeps the cause unless there is one already, and says whether it did. */

@@ -18,6 +18,14 @@ struct cause cause_of_error(ncclResult_t code, int culprit) {
   return cause;
 }
 
+struct cause cause_for_peers(ncclResult_t code, uint32_t rank) {
+  if (code == ncclRemoteError) return cause_of_error(code, -1);
+  struct cause cause = {.code = code == ncclInvalidUsage ? code : ncclRemoteError, .culprit = (int32_t)rank};
+  struct text text = text_over(cause.text, sizeof cause.text);
+  text_add(&text, "rank %u failed: %s", rank, error_text());
+  return cause;
+}
+
 bool cause_decode(const void *bytes, size_t length, uint32_t ranks, struct cause *cause) {
   struct cause copy;
   if (length < sizeof copy) return false;

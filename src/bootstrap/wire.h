@@ -66,6 +66,8 @@ struct card {
 bool secret_equal(const struct secret *a, const struct secret *b);
 /* This thread's pending error as a cause. */
 struct cause cause_of_error(ncclResult_t code, int culprit);
+/* The same as the other ranks are to hear it: trouble of `rank`'s own is a remote error that names it. */
+struct cause cause_for_peers(ncclResult_t code, uint32_t rank);
 /* Copies a cause that a peer sent, if it is one, and makes its text safe to print. */
 bool cause_decode(const void *bytes, size_t length, uint32_t ranks, struct cause *cause);
 #define fail_with_cause(cause) fail((ncclResult_t)(cause)->code, "%s", (cause)->text)

@@ -1,0 +1,298 @@
+/* A rank's way from an id to the table of all ranks. It checks in at the id's venue, and then polls it, only
+ * to hear of trouble: the last rank to come gets the table and passes it down a binomial tree. */
+#include "bootstrap/rendezvous.h"
+
+#include "base/log.h"
+#include "base/util.h"
+#include "bootstrap/beacon.h"
+#include "bootstrap/exchange.h"
+#include "bootstrap/session.h"
+#include "bootstrap/venue.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define POLL_INTERVAL (200 * MILLISECOND)
+#define POLL_COST (100 * MICROSECOND) /* at the venue, which must keep up with all ranks */
+#define CHECK_INTERVAL (50 * MILLISECOND)
+#define RETRY_INTERVAL (10 * MILLISECOND)
+#define PROMPT_ANSWER (200 * MILLISECOND)
+#define PORT_WAIT (2 * SECOND) /* for the last meeting at a fixed id's port to end */
+#define TAG_FIXED_VENUE (TAG_TABLE + 1)
+
+struct joining {
+  const struct arrival *arrival;
+  struct patience patience;
+  struct id id;
+  uint32_t rank;
+  struct check_in check_in;
+  struct venue *venue; /* if it is in this process */
+  struct control *control;
+  struct server *beacon;
+  path_hint hint;
+
+  bool checked_in, warned;
+  bool heard_cause; /* the failure is not news to the venue */
+  int64_t progress_at;
+  struct standing standing;
+  char missing[CAUSE_TEXT_BYTES / 2];
+  struct standing *table; /* a complete standing, followed by the cards */
+};
+
+static size_t table_bytes(const struct joining *joining) {
+  return sizeof(struct standing) + joining->check_in.size * sizeof(struct card);
+}
+
+static ncclResult_t check(void *context) {
+  struct joining *joining = context;
+  struct cause cause;
+  TRY(patience_check(&joining->arrival->patience));
+  if (joining->venue) TRY(venue_check(joining->venue));
+  if (!joining->control) return ncclSuccess;
+  TRY(control_check(joining->control));
+  if (!control_cause(joining->control, &cause)) return ncclSuccess;
+  joining->heard_cause = true;
+  return fail_with_cause(&cause);
+}
+
+static struct call call_venue(struct joining *joining, enum request_type type, const void *body,
+                              size_t length) {
+  struct call call =
+      call_to(&joining->id.address, &joining->check_in.card.address, &joining->id.secret, type, body, length);
+  call.head.from = joining->rank;
+  call.hint = &joining->hint;
+  return call;
+}
+
+static ncclResult_t venue_failure(const struct joining *joining, const struct call *call) {
+  char who[64] = "the process that made the id";
+  if (joining->id.fixed)
+    snprintf(who, sizeof who, "rank 0, at NCCL_COMM_ID,");
+  else if (joining->checked_in && joining->standing.host_rank >= 0)
+    snprintf(who, sizeof who, "rank %d, which made the id,", joining->standing.host_rank);
+  if (call->outcome == OUTCOME_DENIED)
+    return fail(ncclInvalidUsage, "%s does not know this id%s", who,
+                joining->id.fixed ? ": its TUTTI_SECRET differs, or it belongs to another job" : "");
+  return call_failure(call, who);
+}
+
+static bool standing_has_cause(const struct call *call, struct cause *cause) {
+  const struct standing *standing = call->reply;
+  return call->reply_length > sizeof *standing && standing->kind == STANDING_FAILED &&
+         cause_decode(standing + 1, call->reply_length - sizeof *standing, MAX_RANKS, cause);
+}
+
+/* Takes *body if it is the table. */
+static bool take_table(struct joining *joining, void **body, size_t length) {
+  struct standing *standing = *body;
+  if (length != table_bytes(joining) || standing->kind != STANDING_COMPLETE ||
+      standing->rank >= joining->check_in.size)
+    return false;
+  joining->table = standing;
+  *body = NULL;
+  return true;
+}
+
+static bool note_who_is_missing(struct joining *joining, struct standing *standing, size_t length) {
+  uint32_t size = joining->check_in.size;
+  if (length != sizeof *standing + size || standing->kind != STANDING_WAITING || standing->rank >= size ||
+      !address_valid(&standing->address))
+    return false;
+  if (standing->arrived != joining->standing.arrived) joining->progress_at = clock_now();
+  joining->standing = *standing;
+  joining->checked_in = true;
+  uint8_t *flags = (uint8_t *)(standing + 1);
+  for (uint32_t rank = 0; rank < size; rank++) flags[rank] = flags[rank] != 0;
+  struct text text = text_over(joining->missing, sizeof joining->missing);
+  text_add_ranks(&text, (const bool *)flags, (int)size);
+  return true;
+}
+
+static ncclResult_t read_standing(struct joining *joining, struct call *call) {
+  struct standing *standing = call->reply;
+  struct cause cause;
+  if (standing_has_cause(call, &cause)) {
+    joining->heard_cause = true;
+    return fail_with_cause(&cause);
+  }
+  if (take_table(joining, &call->reply, call->reply_length) ||
+      note_who_is_missing(joining, standing, call->reply_length) ||
+      (call->reply_length == sizeof *standing && standing->kind == STANDING_TRY_AGAIN))
+    return ncclSuccess;
+  return venue_failure(joining, call);
+}
+
+static ncclResult_t await_table(struct joining *joining, int64_t deadline) {
+  while (!joining->table && clock_now() < deadline) {
+    struct mail mail;
+    int64_t slice = clock_now() + CHECK_INTERVAL;
+    if (control_collect(joining->control, ANY_SENDER, TAG_TABLE, MIN(deadline, slice), &mail)) {
+      take_table(joining, &mail.body, mail.length);
+      mail_free(&mail);
+    } else {
+      TRY(check(joining));
+    }
+  }
+  return ncclSuccess;
+}
+
+static int64_t time_left(const struct joining *joining) {
+  return joining->progress_at + joining->patience.timeout - clock_now();
+}
+
+static ncclResult_t poll_venue(struct joining *joining) {
+  struct call call = call_venue(joining, REQUEST_JOIN, &joining->check_in, sizeof joining->check_in);
+  struct patience patience = joining->patience;
+  patience.timeout = MIN(MAX(time_left(joining), PROMPT_ANSWER), STALL_WARNING);
+  TRY(call_insist(&call, &patience));
+  if (call.outcome == OUTCOME_ANSWERED) {
+    ncclResult_t result = read_standing(joining, &call);
+    free(call.reply);
+    return result;
+  }
+  bool not_up_yet = joining->id.fixed && !joining->checked_in && call.outcome <= OUTCOME_GONE;
+  if ((not_up_yet || call.outcome == OUTCOME_SILENT) && time_left(joining) > 0) return ncclSuccess;
+  /* The venue's process may have left with its work done, or with a cause that is still on its way. */
+  if (joining->checked_in && call.outcome == OUTCOME_GONE)
+    TRY(await_table(joining, clock_now() + PROMPT_ANSWER));
+  return joining->table ? ncclSuccess : venue_failure(joining, &call);
+}
+
+/* The ranks that wait form a ring, in which each notices the death of the next. */
+static ncclResult_t watch_next_rank(struct joining *joining) {
+  const struct standing *standing = &joining->standing;
+  if (!joining->checked_in || standing->rank == joining->rank) return ncclSuccess;
+  struct call call = call_to(&standing->address, control_address(joining->control), &joining->id.secret,
+                             REQUEST_PING, NULL, 0);
+  TRY(calls_make(&call, 1, &(struct patience){PROMPT_ANSWER, check, joining}));
+  free(call.reply);
+  return call.outcome == OUTCOME_GONE ? control_call_failure(&call, standing->rank) : ncclSuccess;
+}
+
+static ncclResult_t check_time(struct joining *joining) {
+  int64_t waited = clock_now() - joining->progress_at;
+  const char *missing = joining->checked_in ? joining->missing
+                        : joining->id.fixed ? "rank 0"
+                                            : "the id's maker";
+  if (waited >= joining->patience.timeout)
+    return fail(ncclRemoteError, "set-up has waited %.1f s for %s to join", (double)waited / SECOND, missing);
+  if (waited >= STALL_WARNING && !joining->warned) {
+    log_alert("rank %u: set-up has waited a minute for %s to join", joining->rank, missing);
+    joining->warned = true;
+  }
+  return ncclSuccess;
+}
+
+static ncclResult_t get_table(struct joining *joining) {
+  int64_t interval = MAX(POLL_INTERVAL, joining->check_in.size * POLL_COST);
+  joining->progress_at = clock_now();
+  for (bool first = true;; first = false) {
+    TRY(poll_venue(joining));
+    if (joining->table) return ncclSuccess;
+    TRY(check_time(joining));
+    if (!first) TRY(watch_next_rank(joining));
+    int64_t left = time_left(joining), pause = joining->checked_in ? interval : RETRY_INTERVAL;
+    TRY(await_table(joining, clock_now() + MIN(pause, left)));
+    if (joining->table) return ncclSuccess;
+  }
+}
+
+static ncclResult_t open_fixed_venue(struct joining *joining) {
+  for (int64_t deadline = clock_now() + PORT_WAIT;; clock_nap(RETRY_INTERVAL)) {
+    ncclResult_t result = venue_open_fixed(&joining->id, &joining->venue);
+    if (result == ncclSuccess || errno != EADDRINUSE || clock_now() >= deadline) return result;
+    TRY(check(joining));
+  }
+}
+
+static ncclResult_t open_control(struct joining *joining) {
+  struct card *card = &joining->check_in.card;
+  TRY(control_open(joining->arrival->settings, &joining->id.secret, &joining->control));
+  card->address = *control_address(joining->control);
+  card->host = card->address.token;
+  memcpy(card->details, joining->arrival->details, sizeof card->details);
+  return ncclSuccess;
+}
+
+static ncclResult_t set_members(struct joining *joining, const struct card *table) {
+  size_t bytes = joining->check_in.size * sizeof *table;
+  struct card *cards = malloc(bytes);
+  if (!cards) return fail_memory();
+  memcpy(cards, table, bytes);
+  return control_set_members(joining->control, joining->rank, cards, joining->check_in.size);
+}
+
+static ncclResult_t meet(struct joining *joining) {
+  if (joining->id.fixed && joining->rank == 0) TRY(open_fixed_venue(joining));
+  if (!joining->id.fixed) joining->venue = venue_find(&joining->id);
+  joining->check_in.hosts_venue = joining->venue != NULL;
+  TRY(joining->arrival->failure);
+  TRY(open_control(joining));
+  TRY(beacon_find_host(&joining->id, joining->arrival->settings->host_id, joining->control,
+                       &joining->patience, &joining->check_in.card.host, &joining->beacon));
+  TRY(get_table(joining));
+  return set_members(joining, (const struct card *)(joining->table + 1));
+}
+
+/* Tells the venue, and fails with the cause that it heard first. */
+static ncclResult_t withdraw(struct joining *joining, ncclResult_t code) {
+  struct cause cause = cause_of_error(code, -1), first;
+  struct withdrawal withdrawal = {cause_for_peers(code, joining->rank), joining->check_in.size};
+  struct call call = call_venue(joining, REQUEST_GIVE_UP, &withdrawal, sizeof withdrawal);
+  if (!joining->heard_cause &&
+      calls_make(&call, 1, &(struct patience){.timeout = PROMPT_ANSWER}) == ncclSuccess) {
+    if (code == ncclRemoteError && standing_has_cause(&call, &first)) cause = first;
+    free(call.reply);
+  }
+  if (joining->venue)
+    venue_linger(joining->venue, &joining->id, patience_check(&joining->arrival->patience) == ncclSuccess);
+  return fail_with_cause(&cause);
+}
+
+static ncclResult_t pass_table_on(struct joining *joining) {
+  uint32_t size = joining->check_in.size, place = (joining->rank + size - joining->table->rank) % size;
+  for (uint32_t distance = 1; place + distance < size; distance *= 2)
+    if (distance > place)
+      TRY(exchange_post(joining->control, (joining->rank + distance) % size, TAG_TABLE, joining->table,
+                        table_bytes(joining), &joining->patience));
+  /* A fixed id's venue is about to close, and its next meeting may begin at once. */
+  return joining->id.fixed ? rendezvous_barrier(joining->control, TAG_FIXED_VENUE, &joining->patience)
+                           : ncclSuccess;
+}
+
+static ncclResult_t join_others(struct joining *joining, const ncclUniqueId *id) {
+  if (joining->arrival->failure != ncclSuccess) {
+    struct cause cause = cause_of_error(joining->arrival->failure, -1);
+    if (id_decode(id, &joining->id) != ncclSuccess) return fail_with_cause(&cause);
+  }
+  TRY(id_decode(id, &joining->id));
+  ncclResult_t result = meet(joining);
+  if (result != ncclSuccess) result = withdraw(joining, result);
+  server_stop(joining->beacon);
+  if (result == ncclSuccess && (result = pass_table_on(joining)) != ncclSuccess)
+    result = rendezvous_give_up(joining->control, result);
+  if (joining->id.fixed && joining->venue) venue_close_fixed(joining->venue);
+  free(joining->table);
+  return result;
+}
+
+static ncclResult_t stand_alone(struct joining *joining) {
+  TRY(joining->arrival->failure);
+  TRY(random_fill(&joining->id.secret, sizeof joining->id.secret));
+  TRY(open_control(joining));
+  return set_members(joining, &joining->check_in.card);
+}
+
+ncclResult_t rendezvous_join(const struct arrival *arrival, const ncclUniqueId *id, uint32_t rank,
+                             uint32_t size, struct control **control) {
+  struct joining joining = {.arrival = arrival, .rank = rank, .check_in.size = size};
+  joining.patience = (struct patience){arrival->patience.timeout, check, &joining};
+  ncclResult_t result = size == 1 ? stand_alone(&joining) : join_others(&joining, id);
+  if (result == ncclSuccess)
+    *control = joining.control;
+  else
+    control_close(joining.control);
+  return result;
+}

@@ -1,0 +1,43 @@
+/* Making ids, and what follows once the ranks have met. */
+#include "bootstrap/rendezvous.h"
+
+#include "bootstrap/exchange.h"
+#include "bootstrap/venue.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+ncclResult_t rendezvous_make_id(const struct settings *settings, ncclUniqueId *id) {
+  struct id made;
+  TRY(settings->comm_id[0] ? id_from_settings(settings, &made) : venue_issue_id(settings, &made));
+  memcpy(id, &made, sizeof made);
+  return ncclSuccess;
+}
+
+struct vigil {
+  struct control *control;
+  const struct patience *patience;
+};
+
+static ncclResult_t check_for_cause(void *context) {
+  const struct vigil *vigil = context;
+  struct cause cause;
+  TRY(patience_check(vigil->patience));
+  return control_cause(vigil->control, &cause) ? fail_with_cause(&cause) : ncclSuccess;
+}
+
+ncclResult_t rendezvous_barrier(struct control *control, uint64_t tag, const struct patience *patience) {
+  struct patience vigilant = {patience->timeout, check_for_cause, &(struct vigil){control, patience}};
+  struct exchange exchange = {control, TAG_BARRIER | tag, .patience = &vigilant, .shares_cause = true};
+  void *nothing;
+  TRY(exchange_gather(&exchange, NULL, 0, &nothing));
+  free(nothing);
+  return ncclSuccess;
+}
+
+ncclResult_t rendezvous_give_up(struct control *control, ncclResult_t code) {
+  struct cause cause = cause_of_error(code, -1), told = cause_for_peers(code, control_rank(control));
+  if (!control_note_cause(control, &told)) control_cause(control, &cause);
+  control_spread_cause(control, NULL, NULL);
+  return fail_with_cause(&cause);
+}

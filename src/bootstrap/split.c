@@ -1,0 +1,90 @@
+/* Communicators made from others: the ranks already know each other, so one all-gather does it. */
+#include "bootstrap/rendezvous.h"
+
+#include "base/util.h"
+#include "bootstrap/exchange.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct wish {
+  int32_t color, key;
+  uint32_t parent_rank, takes_part;
+  struct card card;
+};
+
+/* Each set of excluded ranks has its own count, so that a rank which tried a shrink in vain stays in step
+ * with one that knew better. */
+uint64_t rendezvous_ticket(struct control *parent, const bool *excluded) {
+  uint64_t key = HASH_START;
+  for (uint32_t rank = 0; excluded && rank < control_size(parent); rank++)
+    if (excluded[rank]) key = hash_bytes(key, &rank, sizeof rank);
+  uint64_t number = control_take_number(parent, key);
+  return TAG_TICKET | hash_bytes(key, &number, sizeof number);
+}
+
+static int by_key_then_rank(const void *left, const void *right) {
+  const struct wish *a = left, *b = right;
+  if (a->key != b->key) return a->key < b->key ? -1 : 1;
+  return (a->parent_rank > b->parent_rank) - (a->parent_rank < b->parent_rank);
+}
+
+static ncclResult_t introduce(struct control *child, const struct wish *own, struct wish *wishes,
+                              uint32_t size) {
+  uint32_t count = 0, rank = 0;
+  for (uint32_t i = 0; i < size; i++)
+    if (wishes[i].takes_part && wishes[i].color == own->color) wishes[count++] = wishes[i];
+  qsort(wishes, count, sizeof *wishes, by_key_then_rank);
+  struct card *cards = malloc(MAX(count, 1) * sizeof *cards);
+  if (!cards) return fail_memory();
+  for (uint32_t i = 0; i < count; i++) {
+    cards[i] = wishes[i].card;
+    if (wishes[i].parent_rank == own->parent_rank) rank = i;
+  }
+  return control_set_members(child, rank, cards, count);
+}
+
+ncclResult_t rendezvous_split(const struct arrival *arrival, struct control *parent, uint64_t ticket,
+                              const bool *excluded, int color, int key, struct control **control) {
+  uint32_t rank = control_rank(parent);
+  struct wish own = {color, key, rank, 1, {.host = control_card(parent, rank)->host}};
+  struct exchange exchange = {parent, ticket, excluded, &arrival->patience, .failure = arrival->failure};
+  struct control *child = NULL;
+  if (color >= 0 && exchange.failure == ncclSuccess)
+    exchange.failure = control_open(arrival->settings, control_secret(parent), &child);
+  if (child) own.card.address = *control_address(child);
+  memcpy(own.card.details, arrival->details, sizeof own.card.details);
+
+  void *wishes;
+  ncclResult_t result = exchange_gather(&exchange, &own, sizeof own, &wishes);
+  if (result == ncclSuccess && child) result = introduce(child, &own, wishes, control_size(parent));
+  free(wishes);
+  if (result == ncclSuccess)
+    *control = child;
+  else
+    control_close(child);
+  return result;
+}
+
+ncclResult_t rendezvous_share_id(struct control *parent, uint64_t ticket, const ncclUniqueId *own,
+                                 const struct patience *patience, ncclUniqueId *id) {
+  static const ncclUniqueId none;
+  void *all;
+  TRY(exchange_gather(&(struct exchange){parent, ticket, .patience = patience}, own ? own : &none,
+                      sizeof none, &all));
+  const ncclUniqueId *ids = all, *found = NULL;
+  ncclResult_t result = ncclSuccess;
+  for (const ncclUniqueId *each = ids; each < ids + control_size(parent); each++) {
+    if (memcmp(each, &none, sizeof none) == 0) continue;
+    if (!found) found = each;
+    if (memcmp(each, found, sizeof *each) != 0)
+      result =
+          fail(ncclInvalidUsage, "rank %td and rank %td were given different ids", found - ids, each - ids);
+  }
+  if (found)
+    *id = *found;
+  else
+    result = fail(ncclInvalidUsage, "no rank of the communicator was given the id");
+  free(all);
+  return result;
+}
