@@ -1,0 +1,60 @@
+/* The algorithms, and the variants that name them. docs/algorithms.md describes them. */
+#ifndef TUTTI_PLAN_ALGORITHMS_H
+#define TUTTI_PLAN_ALGORITHMS_H
+
+#include "plan/builder.h"
+#include "plan/layout.h"
+
+/* A variant is a shape, and perhaps VARIANT_SCALES_ALONE. */
+enum shape {
+  SHAPE_DIRECT,   /* the fewest hops: straight to each peer, or along a tree that leans towards the block's
+                     owner */
+  SHAPE_SPREAD,   /* the fewest bytes: the members take turns at each node of the tree */
+  SHAPE_ONE_SHOT, /* AllReduce on an even tree: every member does every fold above it */
+  SHAPE_LINES,
+  SHAPES
+};
+
+/* A member that is alone on its host scales and rounds its input, as the first fold does on other hosts. */
+enum { VARIANT_SCALES_ALONE = SHAPES };
+_Static_assert(2 * SHAPES == PLAN_VARIANTS, "each shape comes with and without VARIANT_SCALES_ALONE");
+
+/* What an algorithm is asked for. The team has at least two members. */
+struct task {
+  const struct layout *layout;
+  enum call_kind kind;
+  enum shape shape;
+  uint32_t root, member;
+  bool scales_alone; /* this member does */
+};
+
+void add_tree_steps(struct builder *builder, const struct task *task);
+void add_one_shot_steps(struct builder *builder, const struct task *task);
+/* AlltoAll, Gather and Scatter. */
+void add_direct_steps(struct builder *builder, const struct task *task);
+
+static inline bool kind_folds(enum call_kind kind) {
+  return kind == CALL_ALL_REDUCE || kind == CALL_REDUCE || kind == CALL_REDUCE_SCATTER;
+}
+
+static inline bool kind_follows_tree(enum call_kind kind) {
+  return kind_folds(kind) || kind == CALL_BROADCAST || kind == CALL_ALL_GATHER;
+}
+
+/* Of the kinds that follow the tree, those with a block for each member. */
+static inline bool kind_has_blocks(enum call_kind kind) {
+  return kind == CALL_REDUCE_SCATTER || kind == CALL_ALL_GATHER;
+}
+
+static inline bool shape_serves(const struct layout *layout, enum shape shape, enum call_kind kind) {
+  switch (shape) {
+  case SHAPE_DIRECT: return true;
+  case SHAPE_SPREAD: return kind_follows_tree(kind);
+  case SHAPE_ONE_SHOT: return kind == CALL_ALL_REDUCE && layout->even;
+  default:
+    return (kind == CALL_ALL_REDUCE || kind_has_blocks(kind) || kind == CALL_ALL_TO_ALL) &&
+           layout->facts.lines && layout->hosts == 1 && layout->levels == 1;
+  }
+}
+
+#endif

@@ -1,0 +1,136 @@
+/* The collectives that follow the tree. A chunk climbs it on LANE_UP, being folded, or descends it on
+ * LANE_DOWN, being copied, or does both. If it does only one, the hop between the top and its owner takes the
+ * other lane. */
+#include "plan/spread.h"
+
+/* One chunk, as one member sees it. Height 0 is the member's own node. */
+struct route {
+  struct builder *builder;
+  const struct task *task;
+  const struct spread *spread;
+  struct chunk chunk;
+  struct place place;
+  uint32_t top; /* its height */
+  const struct node *nodes[MAX_LEVELS + 1];
+  uint32_t holders[MAX_LEVELS + 1];
+};
+
+static void route_find(struct route *route, uint32_t index) {
+  const struct task *task = route->task;
+  route->chunk = spread_chunk(route->spread, index);
+  route->place = (struct place){.slice = route->chunk.slice,
+                                .input_block = task->kind == CALL_REDUCE_SCATTER ? route->chunk.owner : 0,
+                                .output_block = task->kind == CALL_ALL_GATHER ? route->chunk.owner : 0};
+  for (uint32_t height = 0, node = task->member; node != NO_NODE; height++) {
+    route->top = height;
+    route->nodes[height] = &task->layout->nodes[node];
+    route->holders[height] = spread_holder(route->spread, &route->chunk, node);
+    node = route->nodes[height]->parent;
+  }
+}
+
+static bool holds(const struct route *route, uint32_t height) {
+  return route->holders[height] == route->task->member;
+}
+
+static uint32_t child_holder(const struct route *route, uint32_t height, uint32_t child) {
+  return spread_holder(route->spread, &route->chunk, route->nodes[height]->children[child]);
+}
+
+static void begin_fold(const struct route *route, uint32_t height) {
+  const struct node *node = route->nodes[height];
+  step_begin(route->builder, route->place, node_fold_flags(route->task->layout, node));
+  for (uint32_t child = 0; child < node->child_count; child++) {
+    if (node->children[child] == route->task->member && !route->task->scales_alone)
+      step_read_input(route->builder);
+    else
+      step_receive(route->builder, child_holder(route, height, child), LANE_UP);
+  }
+}
+
+/* If the member holds the top, its last step has the result and no target yet. */
+static void climb(const struct route *route) {
+  if (route->task->scales_alone || !holds(route, 1)) {
+    step_begin(route->builder, route->place, route->task->scales_alone ? MOVE_FOLD | MOVE_FIRST : 0);
+    step_read_input(route->builder);
+    step_send(route->builder, route->holders[1], LANE_UP);
+  }
+  for (uint32_t height = 1; height <= route->top; height++) {
+    if (!holds(route, height)) continue;
+    begin_fold(route, height);
+    if (height < route->top) step_send(route->builder, route->holders[height + 1], LANE_UP);
+  }
+}
+
+static void deliver(const struct route *route) {
+  bool owns = route->chunk.owner == route->task->member;
+  if (holds(route, route->top) && owns)
+    step_write_output(route->builder);
+  else if (holds(route, route->top))
+    step_send(route->builder, route->chunk.owner, LANE_DOWN);
+  else if (owns)
+    builder_add_receive(route->builder, route->place, route->holders[route->top], LANE_DOWN);
+}
+
+/* The owner is sent nothing: it reads its input wherever it holds a node. */
+static void send_down(const struct route *route, uint32_t holder) {
+  if (holder != route->chunk.owner) step_send(route->builder, holder, LANE_DOWN);
+}
+
+static void begin_forwarding(const struct route *route, uint32_t height) {
+  step_begin(route->builder, route->place, 0);
+  if (route->chunk.owner == route->task->member)
+    step_read_input(route->builder);
+  else if (height == route->top)
+    step_receive(route->builder, route->chunk.owner, LANE_UP);
+  else
+    step_receive(route->builder, route->holders[height + 1], LANE_DOWN);
+}
+
+/* Whether the step for a node also serves the node at `height`, below it. That saves a hop, but joins the two
+ * levels' strands. If several chunks go different ways, each would then wait for the one before to arrive. */
+static bool shares_step(const struct route *route, uint32_t height) {
+  if (!holds(route, height)) return false;
+  return height == 0 ||
+         (route->spread->chunk_count == 1 && route->nodes[height]->child_count <= step_room(route->builder));
+}
+
+/* If the member holds the top, its last step must have the chunk. */
+static void descend(const struct route *route) {
+  bool begun = holds(route, route->top);
+  for (uint32_t height = route->top; height > 0; height--) {
+    if (!holds(route, height)) continue;
+    if (!begun) begin_forwarding(route, height);
+    uint32_t count = route->nodes[height]->child_count, own = route->nodes[height - 1]->index;
+    for (uint32_t i = 1; i < count; i++) send_down(route, child_holder(route, height, (own + i) % count));
+    begun = shares_step(route, height - 1);
+    if (!begun) send_down(route, route->holders[height - 1]);
+  }
+  if (route->chunk.owner == route->task->member) return;
+  if (!begun) begin_forwarding(route, 0);
+  step_write_output(route->builder);
+}
+
+/* Brings a chunk from its owner to the top. The owner's own output comes from the same reading. */
+static void offer(const struct route *route) {
+  bool owns = route->chunk.owner == route->task->member;
+  if (owns || holds(route, route->top)) begin_forwarding(route, route->top);
+  if (!owns) return;
+  step_write_output(route->builder);
+  if (!holds(route, route->top)) step_send(route->builder, route->holders[route->top], LANE_UP);
+}
+
+void add_tree_steps(struct builder *builder, const struct task *task) {
+  struct spread spread;
+  if (builder->result == ncclSuccess) builder->result = spread_create(&spread, task);
+  if (builder->result != ncclSuccess) return;
+  builder->plan.script.slices = spread.slices;
+  struct route route = {.builder = builder, .task = task, .spread = &spread};
+  bool delivers = task->kind == CALL_REDUCE || task->kind == CALL_REDUCE_SCATTER;
+  for (uint32_t index = 0; index < spread.chunk_count; index++) {
+    route_find(&route, index);
+    (kind_folds(task->kind) ? climb : offer)(&route);
+    (delivers ? deliver : descend)(&route);
+  }
+  spread_destroy(&spread);
+}
