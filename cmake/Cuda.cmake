@@ -44,7 +44,9 @@ function(tutti_find_cuda)
     tutti_without(CUDA "cuda.h was not found; set TUTTI_CUDA_INCLUDE_DIR")
   endif()
 
-  set(command ${TUTTI_NVCC} -x cu -fmad=false -ftz=false -prec-div=true -Xfatbin=-compress-all)
+  # nvcc includes cuda_runtime.h unasked. Defining its guard saves parsing it.
+  set(command ${TUTTI_NVCC} -x cu -D__CUDA_RUNTIME_H__ -fmad=false -ftz=false -prec-div=true
+              -Xfatbin=-compress-all)
   if(CMAKE_CUDA_HOST_COMPILER)
     list(APPEND command -ccbin ${CMAKE_CUDA_HOST_COMPILER})
   endif()

@@ -1,9 +1,9 @@
 /* Element arithmetic, written once for every platform: docs/numerics.md is its contract.
  *
- * It works on cells, bytes of a buffer as they lie in memory. The includer first includes cell_vector.h, where
- * every type below is a vector, or cell_scalar.h, where each is one number. A cell is made of 64-bit elements,
- * or of CELL_WORDS `words`; the elements that share a word are its parts, and each widens to a word of its own.
- * The type is always known at compile time, so all that is asked about it costs nothing. */
+ * It works on cells, bytes of a buffer as they lie in memory. The includer first includes cell_vector.h,
+ * where every type below is a vector, or cell_scalar.h, where each is one number. A cell is made of 64-bit
+ * elements, or of CELL_WORDS `words`; the elements that share a word are its parts, and each widens to a word
+ * of its own. The type is always known at compile time, so all that is asked about it costs nothing. */
 #ifndef TUTTI_DEVICE_ARITHMETIC_H
 #define TUTTI_DEVICE_ARITHMETIC_H
 
@@ -44,7 +44,8 @@ PORT_FN uint64_t reciprocal_bits(uint32_t type, uint32_t divisor) {
 PORT_FN struct fold fold_of(const struct move *move, uint32_t type, uint32_t op, bool fnuz) {
   struct fold fold = {type, op, fnuz, (move->flags & MOVE_FIRST) != 0, 1, 1};
   if (type_is_float(type))
-    fold.factor = op == FOLD_AVG && fold.first ? reciprocal_bits(type, move->ranks) : reciprocal_bits(type, 1);
+    fold.factor =
+        op == FOLD_AVG && fold.first ? reciprocal_bits(type, move->ranks) : reciprocal_bits(type, 1);
   else if (op == FOLD_AVG && (move->flags & MOVE_LAST))
     fold.divisor = move->ranks;
   return fold;
@@ -104,7 +105,8 @@ PORT_FN words average_words(struct fold fold, words sum) {
   words sign = type_is_signed(fold.type) ? (words)((signed_words)sum >> 31) : words_all(0);
   words magnitude = (sum ^ sign) - sign;
   /* For a byte, a 16-bit reciprocal that is rounded up gives the exact quotient. */
-  words quotient = bytes ? magnitude * (0x10000 / fold.divisor + 1) >> 16 : divide_words(magnitude, fold.divisor);
+  words quotient =
+      bytes ? magnitude * (0x10000 / fold.divisor + 1) >> 16 : divide_words(magnitude, fold.divisor);
   return (quotient ^ sign) - sign;
 }
 
@@ -154,10 +156,16 @@ PORT_FN cell total_finish(struct fold fold, struct total *total) {
   return bits;
 }
 
-PORT_FN cell add_bias(struct fold fold, cell result, cell bias) {
-  struct total total;
+/* A bias is added to a rounded result, and the sum is rounded again. */
+PORT_FN struct fold fold_of_bias(struct fold fold) {
   fold.op = FOLD_SUM;
   fold.divisor = 1;
+  return fold;
+}
+
+PORT_FN cell add_bias(struct fold fold, cell result, cell bias) {
+  struct total total;
+  fold = fold_of_bias(fold);
   total_take(fold, &total, true, result, result);
   total_take(fold, &total, false, bias, bias);
   return total_finish(fold, &total);

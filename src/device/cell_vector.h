@@ -35,7 +35,9 @@ PORT_FN cell cell_from_word(words bits, uint32_t index __attribute__((unused))) 
 PORT_FN words pick_words(signed_words when, words yes, words no) {
   return ((words)when & yes) | (~(words)when & no);
 }
-PORT_FN cell pick_cell(signed_cell when, cell yes, cell no) { return ((cell)when & yes) | (~(cell)when & no); }
+PORT_FN cell pick_cell(signed_cell when, cell yes, cell no) {
+  return ((cell)when & yes) | (~(cell)when & no);
+}
 
 /* No processor divides vectors of integers, but a double holds a 32-bit quotient exactly enough. */
 PORT_FN words divide_words(words value, uint32_t divisor) {

@@ -70,12 +70,14 @@ PORT_FN size_t move_bulk(const struct move *move, struct loop loop, size_t at, b
       for (size_t i = 0; i < UNIT_UNROLL; i++) cell_store(other + at + i * CELL_BYTES, results[i]);
     }
     PORT_UNROLL
-    for (size_t i = 0; i < UNIT_UNROLL; i++) store(output + at + i * CELL_BYTES, CELL_BYTES, results[i], streams);
+    for (size_t i = 0; i < UNIT_UNROLL; i++)
+      store(output + at + i * CELL_BYTES, CELL_BYTES, results[i], streams);
   }
   return at;
 }
 
-/* A streamed output gets a head of pieces, which aligns its cells. One that splits elements is not streamed. */
+/* A streamed output gets a head of pieces, which aligns its cells. One that splits elements is not streamed.
+ */
 PORT_FN void move_all(const struct move *move, struct loop loop, bool has_bulk) {
   size_t bytes = move->bytes, head = 0;
   bool streams = false;
@@ -113,7 +115,7 @@ FOR_EACH_TYPE(DEFINE_TYPE_LOOP)
 #define NAME_TYPE_LOOP(name, bytes) move_##name,
 void UNIT_ENTRY(const struct move *move) {
   static move_loop *const by_type[ELEMENT_TYPES] = {FOR_EACH_TYPE(NAME_TYPE_LOOP)};
-  uint32_t type = (move->flags & MOVE_FOLD) || move->bias ? move->type : TYPE_U8;
+  uint32_t type = move_arithmetic_type(move);
   if (needs_other_float_mode(type, move->op))
     loop_in_default_mode(by_type[type], move);
   else

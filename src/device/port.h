@@ -1,4 +1,4 @@
-/* What the engine needs from a processor. A build names its port header in TUTTI_PORT, and that header is the
+/* What the engine needs from a processor. The compiler, or else TUTTI_PORT, chooses a port header: the
  * only place that knows a vendor. It defines:
  *
  *   PORT_FN                    how a device function is declared
@@ -10,8 +10,21 @@
  *   port_load_acquire, port_store_release    the same, ordered
  *   port_complete_accesses()   every lane calls it before the barrier that precedes a release
  *   port_fetch_add(word, n)    acquire-release among this device's blocks, on a uint64_t in its own memory
+ *   port_pause()               a short rest in a polling loop
  *
- * A GPU port adds what kernel.h and fold.h use.
+ * A GPU port, which gpu_unit.h is compiled with, adds:
+ *
+ *   PORT_KERNEL(name)          defines the entry point, in which every lane calls
+ *                              kernel_run(its block's struct block, the struct launch, its block's index)
+ *   port_load_wide(from, halves), port_store_wide(to, halves)
+ *                              16 aligned bytes outside block memory, as uint64_t halves[2]
+ *   port_fp8_is_fnuz()         whether this device's fp8 types are FNUZ rather than OCP
+ *
+ * Any port may define:
+ *
+ *   PORT_UNROLL, PORT_ROLLED   go before a loop that must, or must not, be unrolled
+ *   PORT_CALLED_FN             declares a device function that is not inlined
+ *   PORT_CONVERTS_F16          with port_widen_f16(bits) and port_narrow_f16(value), if a GPU has them
  */
 #ifndef TUTTI_DEVICE_PORT_H
 #define TUTTI_DEVICE_PORT_H
@@ -20,18 +33,32 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#ifndef TUTTI_PORT
-#define TUTTI_PORT "device/port_cpu.h"
-#endif
+#if defined(TUTTI_PORT)
 #include TUTTI_PORT
+#elif defined(__HIP__)
+#include "device/port_hip.h"
+#elif defined(__CUDACC__)
+#include "device/port_cuda.h"
+#else
+#include "device/port_cpu.h"
+#endif
+
+#ifndef PORT_UNROLL
+#define PORT_UNROLL _Pragma("GCC unroll 4")
+#define PORT_ROLLED
+#endif
+#ifndef PORT_CALLED_FN
+#define PORT_CALLED_FN static __attribute__((noinline))
+#endif
 
 /* Rows look after different transfers at once; a row's columns look after one transfer's links. */
 #define PORT_COLUMNS (PORT_LANES / PORT_ROWS)
-#define FOR_LANES(index, count) for (uint32_t index = port_lane(); (index) < (count); (index) += PORT_LANES)
+#define FOR_LANES(index, count)                                                                              \
+  PORT_ROLLED for (uint32_t index = port_lane(); (index) < (count); (index) += PORT_LANES)
 #define FOR_ROWS(index, count)                                                                               \
-  for (uint32_t index = port_lane() / PORT_COLUMNS; (index) < (count); (index) += PORT_ROWS)
+  PORT_ROLLED for (uint32_t index = port_lane() / PORT_COLUMNS; (index) < (count); (index) += PORT_ROWS)
 #define FOR_COLUMNS(index, count)                                                                            \
-  for (uint32_t index = port_lane() % PORT_COLUMNS; (index) < (count); (index) += PORT_COLUMNS)
+  PORT_ROLLED for (uint32_t index = port_lane() % PORT_COLUMNS; (index) < (count); (index) += PORT_COLUMNS)
 
 PORT_FN bool leads_block(void) { return port_lane() == 0; }
 PORT_FN bool leads_row(void) { return port_lane() % PORT_COLUMNS == 0; }

@@ -73,7 +73,9 @@ PORT_FN words narrow_f16(floats low, floats high) {
 }
 #endif
 
-PORT_FN floats widen_bf16(words bits, uint32_t part) { return as_floats(part ? bits & 0xffff0000U : bits << 16); }
+PORT_FN floats widen_bf16(words bits, uint32_t part) {
+  return as_floats(part ? bits & 0xffff0000U : bits << 16);
+}
 
 /* Leaves the result in the high half. Rounding could carry a NaN's payload into its sign. */
 PORT_FN words round_to_bf16(floats value) {

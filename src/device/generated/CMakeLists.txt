@@ -38,13 +38,14 @@ endforeach()
 
 # Compiles every GPU unit to <vendor>/<unit>.image with the command given, and embeds the images.
 function(tutti_add_images vendor)
+  string(TOUPPER ${vendor} name)
   set(images)
   file(MAKE_DIRECTORY ${here}/${vendor})
   foreach(unit ${gpu_units})
     set(image ${here}/${vendor}/${unit}.image)
     add_custom_command(OUTPUT ${image}
-                       COMMAND ${ARGN} -I${PROJECT_SOURCE_DIR}/src -MD -MF ${image}.d -MT ${image}
-                               -o ${image} ${here}/gpu/${unit}.c
+                       COMMAND ${ARGN} -I${PROJECT_SOURCE_DIR}/src
+                               -MD -MF ${image}.d -MT ${image} -o ${image} ${here}/gpu/${unit}.c
                        DEPENDS ${here}/gpu/${unit}.c DEPFILE ${image}.d
                        COMMENT "Building ${vendor} kernel ${unit}" VERBATIM)
     list(APPEND images ${image})
@@ -58,7 +59,6 @@ function(tutti_add_images vendor)
   set_source_files_properties(${images} TARGET_DIRECTORY tutti_objects PROPERTIES GENERATED ON)
   set_source_files_properties(${table} TARGET_DIRECTORY tutti_objects
                               PROPERTIES OBJECT_DEPENDS "${images}" COMPILE_OPTIONS -fno-lto)
-  string(TOUPPER ${vendor} name)
   target_compile_definitions(tutti_objects PUBLIC TUTTI_HAS_${name})
 endfunction()
 

@@ -1,0 +1,106 @@
+/* NVIDIA GPUs, from sm_70 on, by attributes and PTX alone: CUDA's headers would add a third to a unit's time.
+ */
+#ifndef TUTTI_DEVICE_PORT_CUDA_H
+#define TUTTI_DEVICE_PORT_CUDA_H
+
+#include <stdint.h>
+
+#define PORT_FN static inline __attribute__((device, always_inline, unused))
+#define PORT_CALLED_FN static __attribute__((device, noinline))
+#define PORT_LANES 256
+#define PORT_ROWS 8
+#define PORT_UNROLL _Pragma("unroll")
+#define PORT_ROLLED _Pragma("unroll 1")
+
+/* Without grid_constant, each lane would copy the argument to take its address. */
+#define PORT_KERNEL(name)                                                                                    \
+  extern "C" __attribute__((global, launch_bounds(PORT_LANES, 1))) void name(                                \
+      const __attribute__((grid_constant)) struct launch launch) {                                           \
+    __attribute__((shared)) struct block block;                                                              \
+    kernel_run(&block, &launch, port_block());                                                               \
+  }
+
+PORT_FN uint32_t port_block(void) {
+  uint32_t index;
+  asm("mov.u32 %0, %%ctaid.x;" : "=r"(index));
+  return index;
+}
+
+PORT_FN uint32_t port_lane(void) {
+  uint32_t lane;
+  asm("mov.u32 %0, %%tid.x;" : "=r"(lane));
+  return lane % PORT_LANES; /* tells the compiler its range */
+}
+
+PORT_FN uint64_t global_address(const void *pointer) {
+  uint64_t address;
+  asm("cvta.to.global.u64 %0, %1;" : "=l"(address) : "l"(pointer));
+  return address;
+}
+
+PORT_FN void port_barrier(void) { asm volatile("barrier.sync 0;" ::: "memory"); }
+PORT_FN void port_raise(uint32_t *flag) { *(volatile uint32_t *)flag = 1; }
+PORT_FN void port_pause(void) { asm volatile("nanosleep.u32 64;"); }
+PORT_FN bool port_fp8_is_fnuz(void) { return false; }
+
+/* Releases are cumulative: one after the barrier covers what the whole block did before it. */
+PORT_FN void port_complete_accesses(void) {}
+
+PORT_FN uint64_t port_load(const uint64_t *word) {
+  uint64_t value;
+  asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(global_address(word)));
+  return value;
+}
+
+PORT_FN uint64_t port_load_acquire(const uint64_t *word) {
+  uint64_t value;
+  asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(global_address(word)) : "memory");
+  return value;
+}
+
+PORT_FN void port_store(uint64_t *word, uint64_t value) {
+  asm volatile("st.relaxed.sys.global.u64 [%0], %1;" : : "l"(global_address(word)), "l"(value));
+}
+
+PORT_FN void port_store_release(uint64_t *word, uint64_t value) {
+  asm volatile("st.release.sys.global.u64 [%0], %1;" : : "l"(global_address(word)), "l"(value) : "memory");
+}
+
+PORT_FN uint64_t port_fetch_add(uint64_t *word, uint64_t amount) {
+  uint64_t before;
+  asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], %2;"
+               : "=l"(before)
+               : "l"(global_address(word)), "l"(amount)
+               : "memory");
+  return before;
+}
+
+/* Assembly, so that the compiler can neither split a load nor make it non-coherent. */
+PORT_FN void port_load_wide(const uint8_t *from, uint64_t halves[2]) {
+  asm volatile("ld.global.v2.u64 {%0, %1}, [%2];"
+               : "=l"(halves[0]), "=l"(halves[1])
+               : "l"(global_address(from))
+               : "memory");
+}
+
+PORT_FN void port_store_wide(uint8_t *to, const uint64_t halves[2]) {
+  asm volatile("st.global.v2.u64 [%0], {%1, %2};"
+               :
+               : "l"(global_address(to)), "l"(halves[0]), "l"(halves[1])
+               : "memory");
+}
+
+#define PORT_CONVERTS_F16
+PORT_FN float port_widen_f16(uint16_t bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+PORT_FN uint16_t port_narrow_f16(float value) {
+  uint16_t bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+#endif

@@ -1,0 +1,84 @@
+/* AMD GPUs, by clang's built-ins alone: HIP's headers take longer to compile than a unit. */
+#ifndef TUTTI_DEVICE_PORT_HIP_H
+#define TUTTI_DEVICE_PORT_HIP_H
+
+#include <stdint.h>
+
+#define PORT_FN static inline __attribute__((device, always_inline, unused))
+#define PORT_CALLED_FN static __attribute__((device, noinline))
+#define PORT_LANES 256
+#define PORT_ROWS 8
+#define PORT_UNROLL _Pragma("unroll")
+#define PORT_ROLLED _Pragma("nounroll")
+
+/* The argument is read where the dispatch left it: each lane would copy it to take its address. */
+#define PORT_KERNEL(name)                                                                                    \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(PORT_LANES, PORT_LANES))) void name(         \
+      struct launch) {                                                                                       \
+    __attribute__((shared)) struct block block;                                                              \
+    kernel_run(&block, (const struct launch *)__builtin_amdgcn_kernarg_segment_ptr(),                        \
+               __builtin_amdgcn_workgroup_id_x());                                                           \
+  }
+
+/* Accesses that may be to block memory complete in any order, so a wave would wait for all of them at once.
+ */
+#define IN_GLOBAL_MEMORY(type, pointer) ((__attribute__((address_space(1))) type *)(pointer))
+
+PORT_FN uint32_t port_lane(void) { return __builtin_amdgcn_workitem_id_x(); }
+PORT_FN void port_raise(uint32_t *flag) {
+  __hip_atomic_store(flag, 1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_WORKGROUP);
+}
+PORT_FN void port_pause(void) { __builtin_amdgcn_s_sleep(2); }
+
+PORT_FN bool port_fp8_is_fnuz(void) {
+#if defined(__gfx940__) || defined(__gfx941__) || defined(__gfx942__)
+  return true;
+#else
+  return false;
+#endif
+}
+
+PORT_FN void port_barrier(void) {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+/* A barrier need not wait for a wave's stores, and another wave's release cannot. */
+PORT_FN void port_complete_accesses(void) { __builtin_amdgcn_fence(__ATOMIC_RELEASE, ""); }
+
+PORT_FN uint64_t port_load(const uint64_t *word) {
+  return __hip_atomic_load(IN_GLOBAL_MEMORY(uint64_t, word), __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
+}
+PORT_FN uint64_t port_load_acquire(const uint64_t *word) {
+  return __hip_atomic_load(IN_GLOBAL_MEMORY(uint64_t, word), __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_SYSTEM);
+}
+PORT_FN void port_store(uint64_t *word, uint64_t value) {
+  __hip_atomic_store(IN_GLOBAL_MEMORY(uint64_t, word), value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
+}
+PORT_FN void port_store_release(uint64_t *word, uint64_t value) {
+  __hip_atomic_store(IN_GLOBAL_MEMORY(uint64_t, word), value, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_SYSTEM);
+}
+PORT_FN uint64_t port_fetch_add(uint64_t *word, uint64_t amount) {
+  return __hip_atomic_fetch_add(IN_GLOBAL_MEMORY(uint64_t, word), amount, __ATOMIC_ACQ_REL,
+                                __HIP_MEMORY_SCOPE_AGENT);
+}
+
+typedef uint64_t wide_word __attribute__((vector_size(16), may_alias));
+
+PORT_FN void port_load_wide(const uint8_t *from, uint64_t halves[2]) {
+  wide_word value = *IN_GLOBAL_MEMORY(const wide_word, from);
+  halves[0] = value[0];
+  halves[1] = value[1];
+}
+
+PORT_FN void port_store_wide(uint8_t *to, const uint64_t halves[2]) {
+  wide_word value = {halves[0], halves[1]};
+  *IN_GLOBAL_MEMORY(wide_word, to) = value;
+}
+
+#define PORT_CONVERTS_F16
+PORT_FN float port_widen_f16(uint16_t bits) { return __builtin_bit_cast(_Float16, bits); }
+PORT_FN uint16_t port_narrow_f16(float value) { return __builtin_bit_cast(uint16_t, (_Float16)value); }
+
+#endif
