@@ -28,14 +28,17 @@ PORT_FN void spoil_outputs(const struct engine *engine) {
   }
 }
 
-/* Whether this block is the last of a failed launch: only then can no other block write to the outputs. */
+/* Counts this block as finished. Returns whether it is the last of a failed launch: only then can no other
+ * block write to the outputs. */
 PORT_FN bool ends_failed_launch(const struct engine *engine) {
   struct rank_state *state = engine->program->memory.state;
-  uint32_t blocks = engine->program->channels;
-  if (blocks == 1) return engine->stopped;
-  if (port_fetch_add(&state->finished, 1) + 1 < blocks) return false;
-  port_store(&state->finished, 0);
-  return port_load(&state->failed) != 0;
+  uint32_t blocks = engine->program->channels, ticket = engine->program->ticket;
+  if (blocks > 1) {
+    if (port_fetch_add(&state->finished, 1) + 1 < blocks) return false;
+    port_store(&state->finished, 0);
+  }
+  if (ticket) port_store_release(&engine->board->ticket, ticket);
+  return blocks == 1 ? engine->stopped : port_load(&state->failed) != 0;
 }
 
 /* Arguments and host memory are slow to read again and again, so a program that fits is copied. */

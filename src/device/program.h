@@ -128,6 +128,8 @@ struct program {
   uint32_t cursor_count;                    /* message tracks, plus the most strands of any collective */
   uint32_t channels;                        /* the most of any op */
   uint32_t bytes;                           /* in a launch: of this header, the ops and their scripts */
+  uint32_t ticket;                          /* from network_expect, or 0 */
+  uint32_t spare;
 };
 
 /* A kernel's one argument. It runs `channels` blocks for each of the ranks whose programs it holds, `stride`
