@@ -1,0 +1,108 @@
+#include "health/calls.h"
+
+#include "base/util.h"
+#include "device/element.h"
+#include "device/signature.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static int by_index(const void *left, const void *right) {
+  const struct history_entry *a = left, *b = right;
+  return (a->index > b->index) - (a->index < b->index);
+}
+
+void history_read(const struct board *board, struct history *history) {
+  history->count = 0;
+  for (const struct history_entry *at = board->history; at < board->history + HISTORY_LENGTH; at++) {
+    struct history_entry entry = {port_load(&at->index),
+                                  {port_load(&at->signature.call), port_load(&at->signature.place)},
+                                  port_load(&at->team),
+                                  port_load(&at->check)};
+    if (entry.check == history_check(entry.index, entry.signature, entry.team))
+      history->entries[history->count++] = entry;
+  }
+  qsort(history->entries, history->count, sizeof *history->entries, by_index);
+}
+
+/* In these, each rank records the longest of its own parts. */
+static bool bytes_vary(struct signature signature) {
+  return signature_kind(signature) == CALL_ALL_TO_ALL_V || signature_kind(signature) == CALL_RESHARD;
+}
+
+static bool calls_agree(struct signature a, struct signature b) {
+  return bytes_vary(a) ? signature_equal(signature_with_bytes(a, 0), signature_with_bytes(b, 0))
+                       : signature_equal(a, b);
+}
+
+bool history_conflict(const struct history *ours, const struct history *theirs, struct signature *our_call,
+                      struct signature *their_call) {
+  for (const struct history_entry *a = ours->entries; a < ours->entries + ours->count; a++)
+    for (const struct history_entry *b = theirs->entries; b < theirs->entries + theirs->count; b++) {
+      if (a->team != b->team || signature_number(a->signature) != signature_number(b->signature) ||
+          calls_agree(a->signature, b->signature))
+        continue;
+      *our_call = a->signature;
+      *their_call = b->signature;
+      return true;
+    }
+  return false;
+}
+
+/* A signature may come from a peer, so no field is trusted to be in range. */
+#define NAME_OF(names, index) ((index) < COUNT_OF(names) ? (names)[index] : "unknown")
+
+static const char *const kinds[] = {[CALL_ALL_REDUCE] = "AllReduce",
+                                    [CALL_REDUCE] = "Reduce",
+                                    [CALL_REDUCE_SCATTER] = "ReduceScatter",
+                                    [CALL_BROADCAST] = "Broadcast",
+                                    [CALL_ALL_GATHER] = "AllGather",
+                                    [CALL_ALL_TO_ALL] = "AlltoAll",
+                                    [CALL_ALL_TO_ALL_V] = "AlltoAllv",
+                                    [CALL_GATHER] = "Gather",
+                                    [CALL_SCATTER] = "Scatter",
+                                    [CALL_RESHARD] = "Reshard"};
+static const char *const types[] = {"int8",    "uint8",   "int32",   "uint32",   "int64",      "uint64",
+                                    "float16", "float32", "float64", "bfloat16", "float8e4m3", "float8e5m2"};
+static const char *const ops[] = {"sum", "prod", "max", "min", "avg", "premulsum"};
+
+static void describe_call(struct text *text, struct signature signature, uint32_t rank) {
+  uint32_t kind = signature_kind(signature), type = signature_type(signature),
+           root = signature_root(signature);
+  uint64_t bytes = signature_bytes(signature);
+  text_add(text, "%s(", kind != CALL_MESSAGE ? NAME_OF(kinds, kind) : root == rank ? "Send" : "Recv");
+  if (kind == CALL_ALL_REDUCE || kind == CALL_REDUCE || kind == CALL_REDUCE_SCATTER)
+    text_add(text, "count=%" PRIu64 ", %s, %s", bytes / MAX(type_bytes(type), 1), NAME_OF(types, type),
+             NAME_OF(ops, signature_op(signature)));
+  else
+    text_add(text, "bytes=%" PRIu64, bytes);
+  if (kind == CALL_REDUCE || kind == CALL_BROADCAST || kind == CALL_GATHER || kind == CALL_SCATTER)
+    text_add(text, ", root=%u", root);
+  if (kind == CALL_MESSAGE && root != rank) text_add(text, ", peer=%u", root);
+  text_add(text, ")");
+}
+
+static const char *noun_of(struct signature signature) {
+  return signature_kind(signature) == CALL_MESSAGE ? "message" : "operation";
+}
+
+void describe_operation(struct text *text, struct signature signature, uint32_t rank) {
+  text_add(text, "%s %u, ", noun_of(signature), signature_number(signature));
+  describe_call(text, signature, rank);
+}
+
+void describe_mismatch(struct text *text, struct side a, struct side b) {
+  if (signature_number(a.signature) != signature_number(b.signature)) {
+    text_add(text, "an earlier call differed, and the ranks are out of step: rank %u sent ", a.rank);
+    describe_operation(text, a.signature, a.rank);
+    text_add(text, ", where rank %u is at ", b.rank);
+    describe_operation(text, b.signature, b.rank);
+    return;
+  }
+  text_add(text, "%s %u: rank %u called ", noun_of(a.signature), signature_number(a.signature), a.rank);
+  describe_call(text, a.signature, a.rank);
+  text_add(text, ", rank %u called ", b.rank);
+  describe_call(text, b.signature, b.rank);
+  if (a.signature.call == b.signature.call && signature_root(a.signature) == signature_root(b.signature))
+    text_add(text, ", but with different groups, layouts or options");
+}

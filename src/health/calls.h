@@ -1,0 +1,30 @@
+/* A rank's latest calls: reading them from the board, comparing two ranks', and putting them into words. */
+#ifndef TUTTI_HEALTH_CALLS_H
+#define TUTTI_HEALTH_CALLS_H
+
+#include "base/text.h"
+#include "device/board.h"
+
+/* Travels between processes. */
+struct history {
+  uint64_t count;
+  struct history_entry entries[HISTORY_LENGTH]; /* the oldest first */
+};
+
+/* One rank's side of a disagreement. */
+struct side {
+  uint32_t rank;
+  struct signature signature;
+};
+
+/* Safe while the engine writes. */
+void history_read(const struct board *board, struct history *history);
+/* Finds the first operation that both have started, with different arguments. */
+bool history_conflict(const struct history *ours, const struct history *theirs, struct signature *our_call,
+                      struct signature *their_call);
+
+/* "operation 7, AllReduce(count=5120, float32, sum)", as `rank` called it. */
+void describe_operation(struct text *text, struct signature signature, uint32_t rank);
+void describe_mismatch(struct text *text, struct side a, struct side b);
+
+#endif

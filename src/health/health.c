@@ -1,0 +1,175 @@
+/* The health thread's life, and the way of a cause: noted, spread to the peers, and only then shown. */
+#include "health/health_state.h"
+
+#include "base/log.h"
+
+#include <stdlib.h>
+
+static void alert(struct health *health) {
+  monitor_lock(&health->monitor);
+  health->alerted = true;
+  monitor_notify(&health->monitor);
+  monitor_unlock(&health->monitor);
+}
+
+static void stop_engine(struct health *health) { port_store_release(&health->setup.board->stop, 1); }
+
+static void cause_arrived(void *context) {
+  stop_engine(context);
+  alert(context);
+}
+
+static void conclude_with(struct health *health, const struct cause *own, const struct cause *told) {
+  monitor_lock(&health->monitor);
+  if (health->mode == RANK_ACTIVE && control_note_cause(health->setup.control, told)) health->own = *own;
+  monitor_unlock(&health->monitor);
+  cause_arrived(health);
+}
+
+void health_conclude(struct health *health, ncclResult_t code, int culprit) {
+  struct cause cause = cause_of_error(code, culprit);
+  conclude_with(health, &cause, &cause);
+}
+
+void health_fail(struct health *health, ncclResult_t code, int culprit) {
+  struct cause own = cause_of_error(code, culprit);
+  struct cause told = code == ncclRemoteError ? own : cause_for_peers(code, health->rank);
+  if (culprit >= 0) told.culprit = culprit;
+  conclude_with(health, &own, &told);
+}
+
+void health_own_status(struct health *health, struct status *status) {
+  *status = (struct status){0};
+  monitor_lock(&health->monitor);
+  status->mode = health->mode;
+  if (health->mode == RANK_ACTIVE) status->awaited = health->awaited;
+  monitor_unlock(&health->monitor);
+  control_cause(health->setup.control, &status->cause);
+  history_read(health->setup.board, &status->history);
+}
+
+static bool write_status(void *context, struct request *request) {
+  struct status *status = request_reply(request, sizeof *status);
+  if (status) health_own_status(context, status);
+  return status != NULL;
+}
+
+ncclResult_t health_check_alert(void *context) {
+  struct health *health = context;
+  monitor_lock(&health->monitor);
+  bool urgent = health->alerted || health->stopping;
+  monitor_unlock(&health->monitor);
+  return urgent ? ncclInProgress : ncclSuccess;
+}
+
+static void show_cause(void *context) {
+  struct health *health = context;
+  monitor_lock(&health->monitor);
+  if (health->own.code == ncclSuccess) control_cause(health->setup.control, &health->own);
+  log_alert("%s%srank %u: the communicator has failed: %s", health->setup.name,
+            *health->setup.name ? ", " : "", health->rank, health->own.text);
+  health->settled = true;
+  monitor_notify(&health->monitor);
+  monitor_unlock(&health->monitor);
+}
+
+/* A rank that has withdrawn passes a cause on like any other, but it is not its own failure. */
+static int64_t look_after(struct health *health, bool active, bool *spread) {
+  struct control *control = health->setup.control;
+  struct cause cause;
+  int64_t next = INT64_MAX;
+  if (active && !control_cause(control, &cause)) {
+    if (port_load_acquire(&health->setup.board->fault_kind) != FAULT_NONE)
+      watch_explain_fault(health);
+    else
+      next = watch_engine(health);
+  }
+  if (*spread || !control_cause(control, &cause)) return next;
+  stop_engine(health);
+  control_spread_cause(control, active ? show_cause : NULL, health);
+  *spread = true;
+  return INT64_MAX;
+}
+
+static void *run(void *argument) {
+  struct health *health = argument;
+  bool spread = false;
+  monitor_lock(&health->monitor);
+  while (!health->stopping) {
+    bool active = health->mode == RANK_ACTIVE;
+    health->alerted = false;
+    monitor_unlock(&health->monitor);
+    int64_t next = look_after(health, active, &spread);
+    monitor_lock(&health->monitor);
+    while (!health->alerted && !health->stopping && monitor_wait(&health->monitor, next)) continue;
+  }
+  monitor_unlock(&health->monitor);
+  return NULL;
+}
+
+static void release(struct health *health) {
+  monitor_destroy(&health->monitor);
+  pthread_mutex_destroy(&health->network_lock);
+  free(health->watch.peers);
+  free(health);
+}
+
+ncclResult_t health_start(const struct health_setup *setup, struct health **out) {
+  struct health *health = malloc(sizeof *health);
+  if (!health) return fail_memory();
+  *health = (struct health){
+      .setup = *setup, .rank = control_rank(setup->control), .size = control_size(setup->control)};
+  monitor_init(&health->monitor);
+  pthread_mutex_init(&health->network_lock, NULL);
+  health->watch.peers = calloc(health->size, sizeof *health->watch.peers);
+  ncclResult_t result =
+      health->watch.peers ? thread_start(&health->thread, "tutti-health", run, health) : fail_memory();
+  if (result != ncclSuccess) {
+    release(health);
+    return result;
+  }
+  control_serve_health(setup->control, &(struct control_health){write_status, cause_arrived, health});
+  *out = health;
+  return ncclSuccess;
+}
+
+void health_use_network(struct health *health, struct network *network) {
+  pthread_mutex_lock(&health->network_lock);
+  health->network = network;
+  pthread_mutex_unlock(&health->network_lock);
+}
+
+void health_stop(struct health *health) {
+  if (!health) return;
+  control_serve_health(health->setup.control, NULL);
+  monitor_lock(&health->monitor);
+  health->stopping = true;
+  monitor_notify(&health->monitor);
+  monitor_unlock(&health->monitor);
+  pthread_join(health->thread, NULL);
+  release(health);
+}
+
+ncclResult_t health_error(struct health *health) {
+  if (!health_in_doubt(health->setup.board)) return ncclSuccess;
+  alert(health);
+  monitor_lock(&health->monitor);
+  while (!health->settled && health->mode == RANK_ACTIVE) monitor_wait(&health->monitor, INT64_MAX);
+  ncclResult_t result = ncclSuccess;
+  if (health->settled)
+    result = fail_with_cause(&health->own);
+  else if (health->mode == RANK_ABORTED)
+    result = fail(ncclInvalidUsage, "the communicator was aborted");
+  monitor_unlock(&health->monitor);
+  return result;
+}
+
+static void withdraw(struct health *health, enum rank_mode mode) {
+  monitor_lock(&health->monitor);
+  if (mode > health->mode) health->mode = mode;
+  monitor_unlock(&health->monitor);
+  cause_arrived(health);
+}
+
+void health_abort(struct health *health) { withdraw(health, RANK_ABORTED); }
+void health_revoke(struct health *health) { withdraw(health, RANK_REVOKED); }

@@ -1,0 +1,54 @@
+/* What the files of this folder share. */
+#ifndef TUTTI_HEALTH_HEALTH_STATE_H
+#define TUTTI_HEALTH_HEALTH_STATE_H
+
+#include "base/thread.h"
+#include "health/health.h"
+#include "health/status.h"
+
+/* What the health thread remembers about a peer. */
+struct peer_record {
+  int64_t left_at;        /* since when it has been seen gone or withdrawn, or 0 */
+  int64_t unreachable_at; /* since when no connection to it has come about, or 0 */
+  enum rank_mode mode;
+};
+
+/* The health thread's own. */
+struct watch {
+  uint64_t stalls[MAX_CHANNELS];
+  int64_t looked_at, next_probe;
+  uint32_t next_peer; /* where the search for awaited peers starts, so that each gets its turn */
+  bool warned;
+  struct peer_record *peers;
+};
+
+struct health {
+  struct health_setup setup;
+  uint32_t rank, size;
+  pthread_t thread;
+  struct watch watch;
+
+  struct monitor monitor; /* guards the next block */
+  enum rank_mode mode;
+  bool stopping, alerted;
+  bool settled;        /* the peers know the cause, so it may be shown */
+  struct cause own;    /* the cause in this rank's words, if it arose here */
+  int64_t waits_since; /* 0 while the engine moves or is idle */
+  struct awaited awaited;
+
+  pthread_mutex_t network_lock;
+  struct network *network;
+};
+
+/* Makes the pending error the communicator's cause, unless it has one or has been withdrawn. */
+void health_conclude(struct health *health, ncclResult_t code, int culprit);
+void health_own_status(struct health *health, struct status *status);
+/* Ends a wait of the health thread when there is something more urgent. */
+ncclResult_t health_check_alert(void *health);
+
+/* Looks at an engine that may be waiting. Returns when to look next. */
+int64_t watch_engine(struct health *health);
+/* Concludes from the engine's fault. */
+void watch_explain_fault(struct health *health);
+
+#endif

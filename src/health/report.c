@@ -1,0 +1,62 @@
+/* What a user may ask about a communicator, from any thread. */
+#include "health/health_state.h"
+
+#include "base/util.h"
+#include "health/survey.h"
+
+#include <stdlib.h>
+
+enum { REPORTED_OPERATIONS = 8 };
+#define ROLL_CALL_PATIENCE SECOND
+
+void health_report(struct health *health, struct text *text) {
+  struct status own;
+  health_own_status(health, &own);
+  monitor_lock(&health->monitor);
+  int64_t waits_since = health->waits_since;
+  monitor_unlock(&health->monitor);
+
+  const char *name = health->setup.name;
+  text_add(text, "%s%srank %u of %u: ", name, *name ? ", " : "", health->rank, health->size);
+  if (own.cause.code != ncclSuccess)
+    text_add(text, "failed: %s", own.cause.text);
+  else if (own.mode != RANK_ACTIVE)
+    text_add(text, own.mode == RANK_REVOKED ? "revoked" : "aborted");
+  else if (waits_since && own.awaited.count)
+    survey_describe(health->setup.control, &own, clock_now() - waits_since, text);
+  else
+    text_add(text, "healthy");
+  text_add(text, "\nlatest operations:%s\n", own.history.count ? "" : " none");
+  for (uint64_t i = own.history.count - MIN(own.history.count, REPORTED_OPERATIONS); i < own.history.count;
+       i++) {
+    text_add(text, "  ");
+    describe_operation(text, own.history.entries[i].signature, health->rank);
+    text_add(text, "\n");
+  }
+}
+
+/* Silence counts only after a failure: a healthy communicator may just have a slow rank. */
+static void call_the_roll(struct health *health, const uint32_t *ranks, uint32_t count, bool silence_counts,
+                          bool *failed) {
+  struct answer *answers;
+  if (status_ask(health->setup.control, ranks, count, &(struct patience){.timeout = ROLL_CALL_PATIENCE},
+                 &answers) != ncclSuccess)
+    return;
+  for (const struct answer *answer = answers; answer < answers + count; answer++)
+    failed[answer->rank] = answer->outcome == OUTCOME_GONE || answer->status.mode == RANK_ABORTED ||
+                           (silence_counts && answer->outcome != OUTCOME_ANSWERED);
+  free(answers);
+}
+
+void health_find_failed(struct health *health, bool *failed) {
+  struct cause cause;
+  bool has_cause = control_cause(health->setup.control, &cause);
+  uint32_t ranks[MAX_CALLS], count = 0;
+  for (uint32_t rank = 0; rank < health->size; rank++) {
+    failed[rank] = has_cause && cause.culprit == (int32_t)rank;
+    if (!failed[rank] && rank != health->rank) ranks[count++] = rank;
+    if (count < MAX_CALLS && rank + 1 < health->size) continue;
+    call_the_roll(health, ranks, count, has_cause, failed);
+    count = 0;
+  }
+}

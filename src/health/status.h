@@ -1,0 +1,41 @@
+/* What a rank says when another asks how it is. */
+#ifndef TUTTI_HEALTH_STATUS_H
+#define TUTTI_HEALTH_STATUS_H
+
+#include "bootstrap/control.h"
+#include "health/calls.h"
+
+/* How long one round of questions waits for answers. */
+#define PROBE_PATIENCE (200 * MILLISECOND)
+
+enum rank_mode { RANK_ACTIVE, RANK_REVOKED, RANK_ABORTED };
+
+/* The peers that a rank's engine waits for, or some of them. */
+struct awaited {
+  uint32_t count;
+  uint32_t ranks[MAX_CALLS];
+};
+
+/* Travels between processes. All zeros for a rank that is still setting up. */
+struct status {
+  uint32_t mode;
+  struct awaited awaited;
+  struct cause cause;
+  struct history history;
+};
+
+struct answer {
+  uint32_t rank;
+  enum outcome outcome;
+  struct status status; /* zeros unless it answered */
+};
+
+/* Copies a status that a peer sent, if it is one. */
+bool status_decode(const void *bytes, size_t length, uint32_t ranks, struct status *status);
+/* Asks up to MAX_CALLS ranks at once. *answers is the caller's to free. */
+ncclResult_t status_ask(struct control *control, const uint32_t *ranks, uint32_t count,
+                        const struct patience *patience, struct answer **answers);
+/* Whether the answer shows that the two ranks made different calls; if so, that becomes the pending error. */
+bool status_conflicts(const struct history *ours, uint32_t rank, const struct answer *answer);
+
+#endif

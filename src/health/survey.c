@@ -1,0 +1,119 @@
+#include "health/survey.h"
+
+#include "base/util.h"
+
+#include <stdlib.h>
+
+enum { MAX_SURVEYED = 256, MAX_DESCRIBED = 3 };
+
+struct survey {
+  struct control *control;
+  uint32_t met[MAX_SURVEYED]; /* this rank first */
+  uint32_t met_count, asked;
+  struct answer *described; /* the first of the ranks that are behind */
+  bool *behind;
+  uint32_t behind_count;
+  struct answer *waiter; /* the first peer that waits too */
+};
+
+static void meet(struct survey *survey, const struct awaited *awaited) {
+  for (uint32_t i = 0; i < awaited->count && survey->met_count < MAX_SURVEYED; i++) {
+    uint32_t at = 0;
+    while (at < survey->met_count && survey->met[at] != awaited->ranks[i]) at++;
+    if (at == survey->met_count) survey->met[survey->met_count++] = awaited->ranks[i];
+  }
+}
+
+static void take_answer(struct survey *survey, const struct answer *answer) {
+  if (answer->status.cause.code != ncclSuccess) {
+    control_note_cause(survey->control, &answer->status.cause);
+  } else if (answer->status.awaited.count) {
+    meet(survey, &answer->status.awaited);
+    if (survey->waiter->outcome != OUTCOME_ANSWERED) *survey->waiter = *answer;
+  } else {
+    if (survey->behind_count < MAX_DESCRIBED) survey->described[survey->behind_count] = *answer;
+    survey->behind[answer->rank] = true;
+    survey->behind_count++;
+  }
+}
+
+static void ask_around(struct survey *survey) {
+  struct patience patience = {.timeout = PROBE_PATIENCE};
+  for (int64_t deadline = clock_now() + PROBE_PATIENCE;
+       survey->asked < survey->met_count && clock_now() < deadline;) {
+    uint32_t count = MIN(survey->met_count - survey->asked, MAX_CALLS);
+    struct answer *answers;
+    if (status_ask(survey->control, survey->met + survey->asked, count, &patience, &answers) != ncclSuccess)
+      return;
+    survey->asked += count;
+    for (uint32_t i = 0; i < count; i++) take_answer(survey, &answers[i]);
+    free(answers);
+  }
+}
+
+static void describe_latest(struct text *text, const struct history *history, uint32_t rank) {
+  if (history->count)
+    describe_operation(text, history->entries[history->count - 1].signature, rank);
+  else
+    text_add(text, "no operation");
+}
+
+static void describe_rank(struct text *text, const struct answer *answer) {
+  text_add(text, "rank %u ", answer->rank);
+  if (answer->outcome == OUTCOME_UNREACHABLE) {
+    text_add(text, "cannot be reached: its host or the link to it is down");
+  } else if (answer->outcome == OUTCOME_GONE) {
+    text_add(text, "is gone");
+  } else if (answer->outcome != OUTCOME_ANSWERED) {
+    text_add(text, "does not answer: its process is stopped or frozen");
+  } else if (!answer->status.history.count) {
+    text_add(text, "is behind: it has started no operation");
+  } else {
+    text_add(text, "is behind: the last it started was ");
+    describe_latest(text, &answer->status.history, answer->rank);
+  }
+}
+
+static void describe_findings(struct survey *survey, struct text *text) {
+  int size = (int)control_size(survey->control);
+  for (uint32_t i = 0; i < MIN(survey->behind_count, MAX_DESCRIBED); i++) {
+    text_add(text, i ? "; " : ": ");
+    describe_rank(text, &survey->described[i]);
+  }
+  if (survey->behind_count > MAX_DESCRIBED) {
+    text_add(text, "; in all, ");
+    text_add_ranks(text, survey->behind, size);
+  }
+  if (survey->behind_count) return;
+  for (uint32_t i = 0; i < survey->met_count; i++) survey->behind[survey->met[i]] = true;
+  text_add(text, ": ");
+  text_add_ranks(text, survey->behind, size);
+  text_add(text, survey->met_count == 1 ? " waits for itself" : " wait for each other");
+  if (survey->waiter->outcome != OUTCOME_ANSWERED) return;
+  text_add(text, ", so their calls are in different orders or their data cannot pass; rank %u is in ",
+           survey->waiter->rank);
+  describe_latest(text, &survey->waiter->status.history, survey->waiter->rank);
+}
+
+int survey_describe(struct control *control, const struct status *own, int64_t waited, struct text *text) {
+  uint32_t rank = control_rank(control);
+  describe_latest(text, &own->history, rank);
+  text_add(text, ", has waited %.1f s", (double)waited / SECOND);
+  struct survey survey = {.control = control,
+                          .met = {rank},
+                          .met_count = 1,
+                          .asked = 1,
+                          .described = calloc(MAX_DESCRIBED + 1, sizeof(struct answer)),
+                          .behind = calloc(control_size(control), sizeof(bool))};
+  int culprit = -1;
+  if (survey.described && survey.behind) {
+    survey.waiter = survey.described + MAX_DESCRIBED;
+    meet(&survey, &own->awaited);
+    ask_around(&survey);
+    describe_findings(&survey, text);
+    if (survey.behind_count) culprit = (int)survey.described[0].rank;
+  }
+  free(survey.described);
+  free(survey.behind);
+  return culprit;
+}

@@ -1,0 +1,206 @@
+/* What the health thread does while the engine waits, and when it has stopped at a fault. */
+#include "health/health_state.h"
+
+#include "base/log.h"
+#include "base/util.h"
+#include "device/signature.h"
+#include "health/survey.h"
+#include "transport/network.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define IDLE_TICK (100 * MILLISECOND)
+#define WAITING_TICK (50 * MILLISECOND)
+#define LONGEST_PROBE_INTERVAL (400 * MILLISECOND)
+/* A rank that left because another failed has spread that cause, which may still be on its way here. */
+#define BLAME_GRACE (100 * MILLISECOND)
+/* A live process may keep its connections open for good. */
+#define DRAIN_PATIENCE (5 * SECOND)
+#define WITHDRAWN_DRAIN_PATIENCE (300 * MILLISECOND)
+#define UNREACHABLE_IS_DEAD (60 * SECOND)
+#define LAST_CHANCE (5 * SECOND)
+/* A longer gap between two looks means that this process was stopped, which is no wait for a peer. */
+#define LONGEST_GAP (2 * SECOND)
+
+/* Returns since when no channel has moved while some wait, or 0. */
+static int64_t look_at_stalls(struct health *health, int64_t now) {
+  struct watch *watch = &health->watch;
+  bool waiting = false, moved = now - watch->looked_at > LONGEST_GAP;
+  for (uint32_t channel = 0; channel < MAX_CHANNELS; channel++) {
+    uint64_t stall = port_load(&health->setup.board->stalls[channel]);
+    waiting |= stall != 0;
+    moved |= stall != watch->stalls[channel];
+    watch->stalls[channel] = stall;
+  }
+  watch->looked_at = now;
+  return !waiting ? 0 : moved ? now : health->waits_since;
+}
+
+/* Clears the marks that it reads; an engine that still waits sets them again. */
+static struct awaited collect_awaited(struct health *health, uint32_t limit) {
+  struct awaited awaited = {0};
+  uint32_t first = health->watch.next_peer;
+  for (uint32_t i = 0; i < health->size; i++) {
+    uint32_t rank = (first + i) % health->size;
+    uint64_t *mark = &board_peer(health->setup.board, rank)->awaited;
+    if (!port_load(mark)) continue;
+    port_store(mark, 0);
+    if (awaited.count == limit) continue;
+    awaited.ranks[awaited.count++] = rank;
+    if (awaited.count == limit) health->watch.next_peer = rank + 1;
+  }
+  return awaited;
+}
+
+static bool has_drained(struct health *health, uint32_t rank) {
+  pthread_mutex_lock(&health->network_lock);
+  bool drained = !health->network || network_drained(health->network, rank);
+  pthread_mutex_unlock(&health->network_lock);
+  return drained;
+}
+
+/* The engine has the last word: it fails only if it still needs the peer. */
+static void note_departure(struct health *health, uint32_t rank, int64_t now) {
+  struct peer_record *peer = &health->watch.peers[rank];
+  if (!peer->left_at) peer->left_at = now;
+  int64_t quiet = now - MAX(peer->left_at, health->waits_since);
+  int64_t drain_patience = peer->mode == RANK_ACTIVE ? DRAIN_PATIENCE : WITHDRAWN_DRAIN_PATIENCE;
+  if (now - peer->left_at >= BLAME_GRACE && (quiet >= drain_patience || has_drained(health, rank)))
+    port_store_release(&board_peer(health->setup.board, rank)->gone, 1);
+  health->watch.next_probe = now + BLAME_GRACE;
+}
+
+static void note_unreachable(struct health *health, uint32_t rank, int64_t now) {
+  struct peer_record *peer = &health->watch.peers[rank];
+  if (peer->unreachable_at < health->waits_since) peer->unreachable_at = now;
+  if (health->setup.timeout || now - peer->unreachable_at < UNREACHABLE_IS_DEAD) return;
+  struct call call = control_call(health->setup.control, rank, REQUEST_PING, NULL, 0);
+  if (calls_make(&call, 1, &(struct patience){LAST_CHANCE, health_check_alert, health}) != ncclSuccess)
+    return;
+  free(call.reply);
+  peer->unreachable_at = 0;
+  health->watch.looked_at = clock_now();
+  if (call.outcome != OUTCOME_UNREACHABLE) return;
+  ncclResult_t code = control_call_failure(&call, rank);
+  error_set("for a minute now, %s", error_text());
+  health_conclude(health, code, (int)rank);
+}
+
+static void take_answer(struct health *health, const struct history *ours, const struct answer *answer) {
+  struct peer_record *peer = &health->watch.peers[answer->rank];
+  if (answer->outcome == OUTCOME_ANSWERED)
+    *peer = (struct peer_record){peer->left_at, 0, answer->status.mode};
+  if (answer->outcome == OUTCOME_SILENT) peer->unreachable_at = 0;
+
+  if (answer->status.cause.code != ncclSuccess)
+    control_note_cause(health->setup.control, &answer->status.cause);
+  else if (status_conflicts(ours, health->rank, answer))
+    health_conclude(health, ncclInvalidUsage, -1);
+  else if (answer->outcome == OUTCOME_GONE || peer->mode != RANK_ACTIVE)
+    note_departure(health, answer->rank, clock_now());
+  else if (answer->outcome == OUTCOME_UNREACHABLE)
+    note_unreachable(health, answer->rank, clock_now());
+  else
+    peer->left_at = 0;
+}
+
+static void probe(struct health *health, int64_t now, int64_t deadline) {
+  struct awaited awaited = collect_awaited(health, MAX_CALLS);
+  if (!awaited.count) return;
+  monitor_lock(&health->monitor);
+  health->awaited = awaited;
+  monitor_unlock(&health->monitor);
+
+  int64_t waited = now - health->waits_since;
+  health->watch.next_probe = now + MIN(MAX(waited / 4, IDLE_TICK), LONGEST_PROBE_INTERVAL);
+  if (now + PROBE_PATIENCE > deadline) return; /* the survey is about to ask */
+  struct answer *answers;
+  struct patience patience = {PROBE_PATIENCE, health_check_alert, health};
+  if (status_ask(health->setup.control, awaited.ranks, awaited.count, &patience, &answers) != ncclSuccess)
+    return;
+  struct history ours;
+  history_read(health->setup.board, &ours);
+  for (uint32_t i = 0; i < awaited.count; i++) take_answer(health, &ours, &answers[i]);
+  free(answers);
+}
+
+static void report_stall(struct health *health, int64_t waited, bool time_is_up) {
+  char sentence[CAUSE_TEXT_BYTES];
+  struct text text = text_over(sentence, sizeof sentence);
+  struct status own;
+  health_own_status(health, &own);
+  int culprit = survey_describe(health->setup.control, &own, waited, &text);
+  if (!time_is_up) {
+    log_alert("%s%srank %u: %s", health->setup.name, *health->setup.name ? ", " : "", health->rank, sentence);
+    health->watch.warned = true;
+  } else if (look_at_stalls(health, clock_now()) == health->waits_since) {
+    error_set("timed out: %s", sentence);
+    health_conclude(health, ncclRemoteError, culprit);
+  } else {
+    health->watch.looked_at = 0; /* it has moved on, which the next look must see too */
+  }
+}
+
+int64_t watch_engine(struct health *health) {
+  int64_t now = clock_now(), since = look_at_stalls(health, now);
+  if (since != health->waits_since) {
+    monitor_lock(&health->monitor);
+    health->waits_since = since;
+    health->awaited.count = 0;
+    monitor_unlock(&health->monitor);
+    if (since) collect_awaited(health, 0); /* the marks may be from earlier waits */
+    health->watch.next_probe = 0;
+    return now + (since ? WAITING_TICK : IDLE_TICK);
+  }
+  if (!since) return now + IDLE_TICK;
+
+  int64_t timeout = health->setup.timeout, deadline = timeout ? since + timeout : INT64_MAX;
+  if (now >= health->watch.next_probe || now >= deadline) probe(health, now, deadline);
+  if (now >= deadline || (now - since >= STALL_WARNING && !health->watch.warned))
+    report_stall(health, now - since, now >= deadline);
+  return MIN(MAX(health->watch.next_probe, now + WAITING_TICK), deadline);
+}
+
+/* A slot shows only the call that it belongs to. The peer's history shows the first call that differed. */
+static void explain_mismatch(struct health *health, struct side theirs, struct side ours) {
+  struct answer *answer = NULL;
+  struct history history;
+  history_read(health->setup.board, &history);
+  bool out_of_step = signature_number(theirs.signature) != signature_number(ours.signature);
+  if (out_of_step)
+    status_ask(health->setup.control, &theirs.rank, 1, &(struct patience){.timeout = PROBE_PATIENCE},
+               &answer);
+  if (!answer || !status_conflicts(&history, health->rank, answer)) {
+    char sentence[CAUSE_TEXT_BYTES];
+    struct text text = text_over(sentence, sizeof sentence);
+    describe_mismatch(&text, theirs, ours);
+    error_set("%s", sentence);
+  }
+  free(answer);
+  health_conclude(health, ncclInvalidUsage, -1);
+}
+
+void watch_explain_fault(struct health *health) {
+  const struct board *board = health->setup.board;
+  uint32_t peer = (uint32_t)(board->fault_peer % health->size);
+  if (port_load(&board->fault_kind) == FAULT_MISMATCH) {
+    explain_mismatch(health, (struct side){peer, board->fault_theirs},
+                     (struct side){health->rank, board->fault_ours});
+    return;
+  }
+  char operation[160];
+  struct text text = text_over(operation, sizeof operation);
+  describe_operation(&text, board->fault_ours, health->rank);
+  if (port_load(&board->fault_kind) == FAULT_COUNT) {
+    error_set("the count in device memory, %" PRIu64 ", is over the maximum of %s", board->fault_theirs.call,
+              operation);
+    health_conclude(health, ncclInvalidUsage, -1);
+  } else if (health->watch.peers[peer].mode == RANK_REVOKED) {
+    error_set("rank %u has revoked the communicator, and is needed for %s", peer, operation);
+    health_conclude(health, ncclRemoteError, -1);
+  } else {
+    error_set("rank %u is gone (it exited, was killed or aborted), and is needed for %s", peer, operation);
+    health_conclude(health, ncclRemoteError, (int)peer);
+  }
+}
