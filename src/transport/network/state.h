@@ -46,7 +46,7 @@ struct peer {
   struct outlet outlet;
   struct inlet *inlet;                          /* the one that has spoken */
   struct errand dial, inquest, joins[2][LANES]; /* each is used once; `run` tells */
-  char breakage[128];                           /* what the inquest is about */
+  char breakage[192];                           /* what the inquest is about */
 };
 
 enum { MAX_RUNNERS = 8 };
