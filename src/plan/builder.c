@@ -153,9 +153,26 @@ static int compare_entries(const void *left, const void *right) {
 }
 
 /* A plan with no step still has one strand. */
-static ncclResult_t cut_strands(struct plan *plan, const struct entry *entries) {
+static uint32_t count_strands(const struct entry *entries, uint32_t steps) {
   uint32_t count = 1;
-  for (uint32_t i = 1; i < plan->step_count; i++) count += entries[i].leader != entries[i - 1].leader;
+  for (uint32_t i = 1; i < steps; i++) count += entries[i].leader != entries[i - 1].leader;
+  return count;
+}
+
+/* Joins neighbouring strands until few enough are left. That is safe, since steps keep their common order. */
+static void limit_strands(struct entry *entries, uint32_t steps, uint32_t most) {
+  uint32_t count = count_strands(entries, steps);
+  if (count <= most) return;
+  for (uint32_t i = 0, strand = 0, leader = entries[0].leader; i < steps; i++) {
+    strand += entries[i].leader != leader;
+    leader = entries[i].leader;
+    entries[i].turn = entries[i].leader = (uint32_t)((uint64_t)strand * most / count);
+  }
+  qsort(entries, steps, sizeof *entries, compare_entries);
+}
+
+static ncclResult_t cut_strands(struct plan *plan, const struct entry *entries) {
+  uint32_t count = count_strands(entries, plan->step_count);
   plan->script.strand_count = count;
   plan->strands = calloc(count, sizeof *plan->strands);
   struct step *steps = calloc(plan->step_count + 1, sizeof *steps);
@@ -182,6 +199,7 @@ static ncclResult_t make_strands(struct builder *builder) {
   if (result == ncclSuccess) {
     group_steps(builder, entries, users);
     qsort(entries, plan->step_count, sizeof *entries, compare_entries);
+    limit_strands(entries, plan->step_count, plan_most_strands(builder->members));
     result = cut_strands(plan, entries);
   }
   free(entries);

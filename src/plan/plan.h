@@ -73,6 +73,9 @@ struct plan {
   uint32_t link_count, step_count;
 };
 
+/* No plan for a team has more. */
+static inline uint32_t plan_most_strands(uint32_t members) { return 2 * members + 64; }
+
 void plan_free(struct plan *plan);
 
 /* A collective. The input or output of a member that has none is never named. */

@@ -62,14 +62,66 @@ static void climb(const struct route *route) {
   }
 }
 
+/* Who is next to the member on the way between a chunk's owner and the top's holder, or NO_MEMBER. */
+struct way {
+  bool passes; /* through the member */
+  uint32_t towards_owner, towards_top;
+};
+
+/* A root would have a link to nearly every member if it met the top's holders itself. So the way goes through
+ * the owner's host, and through those groups of hosts that are large enough to carry it unnoticed. */
+static bool relays(const struct layout *layout, const struct node *node) {
+  enum { LEAST_RELAYING_HOSTS = 16 };
+  if (!node_spans_hosts(layout, node)) return node_spans_hosts(layout, &layout->nodes[node->parent]);
+  const uint32_t *members = layout->order + node->first;
+  return layout->seats[members[node->size - 1]].host - layout->seats[members[0]].host + 1 >=
+         LEAST_RELAYING_HOSTS;
+}
+
+static struct way find_way(const struct route *route) {
+  const struct layout *layout = route->task->layout;
+  uint32_t member = route->task->member, top_holder = route->holders[route->top];
+  uint32_t at = route->chunk.owner, before = NO_MEMBER;
+  for (uint32_t node = layout->nodes[at].parent; at != top_holder; node = layout->nodes[node].parent) {
+    uint32_t next = top_holder;
+    if (!node_contains(layout, &layout->nodes[node], top_holder)) {
+      if (!relays(layout, &layout->nodes[node])) continue;
+      next = layout->seats[spread_holder(route->spread, &route->chunk, node)].stand_in;
+    }
+    if (next == at) continue;
+    if (at == member) return (struct way){true, before, next};
+    before = at;
+    at = next;
+  }
+  return (struct way){at == member, before, NO_MEMBER};
+}
+
+/* Brings the result from the top to its owner. */
 static void deliver(const struct route *route) {
-  bool owns = route->chunk.owner == route->task->member;
-  if (holds(route, route->top) && owns)
+  struct way way = find_way(route);
+  if (!way.passes) return;
+  if (way.towards_top != NO_MEMBER) {
+    step_begin(route->builder, route->place, 0);
+    step_receive(route->builder, way.towards_top, LANE_DOWN);
+  }
+  if (way.towards_owner == NO_MEMBER)
     step_write_output(route->builder);
-  else if (holds(route, route->top))
-    step_send(route->builder, route->chunk.owner, LANE_DOWN);
-  else if (owns)
-    builder_add_receive(route->builder, route->place, route->holders[route->top], LANE_DOWN);
+  else
+    step_send(route->builder, way.towards_owner, LANE_DOWN);
+}
+
+/* Brings a chunk from its owner to the top. The owner's own output comes from the same reading. */
+static void offer(const struct route *route) {
+  struct way way = find_way(route);
+  if (!way.passes) return;
+  step_begin(route->builder, route->place, 0);
+  if (way.towards_owner == NO_MEMBER) {
+    step_read_input(route->builder);
+    step_write_output(route->builder);
+  } else {
+    step_receive(route->builder, way.towards_owner, LANE_UP);
+  }
+  if (way.towards_top != NO_MEMBER) step_send(route->builder, way.towards_top, LANE_UP);
 }
 
 /* The owner is sent nothing: it reads its input wherever it holds a node. */
@@ -81,8 +133,6 @@ static void begin_forwarding(const struct route *route, uint32_t height) {
   step_begin(route->builder, route->place, 0);
   if (route->chunk.owner == route->task->member)
     step_read_input(route->builder);
-  else if (height == route->top)
-    step_receive(route->builder, route->chunk.owner, LANE_UP);
   else
     step_receive(route->builder, route->holders[height + 1], LANE_DOWN);
 }
@@ -109,15 +159,6 @@ static void descend(const struct route *route) {
   if (route->chunk.owner == route->task->member) return;
   if (!begun) begin_forwarding(route, 0);
   step_write_output(route->builder);
-}
-
-/* Brings a chunk from its owner to the top. The owner's own output comes from the same reading. */
-static void offer(const struct route *route) {
-  bool owns = route->chunk.owner == route->task->member;
-  if (owns || holds(route, route->top)) begin_forwarding(route, route->top);
-  if (!owns) return;
-  step_write_output(route->builder);
-  if (!holds(route, route->top)) step_send(route->builder, route->holders[route->top], LANE_UP);
 }
 
 void add_tree_steps(struct builder *builder, const struct task *task) {
