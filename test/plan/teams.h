@@ -1,0 +1,45 @@
+/* Teams to check, and the checks that every one of them gets. Flaws fail the running test. */
+#ifndef TUTTI_TEST_PLAN_TEAMS_H
+#define TUTTI_TEST_PLAN_TEAMS_H
+
+#include "base/util.h"
+#include "checker.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include <cmocka.h>
+
+enum { LARGE_BYTES = 1 << 30 };
+
+struct team {
+  struct member *members;
+  uint32_t count, hosts;
+  uint64_t seed; /* of a random team */
+  struct layout *layout;
+};
+
+struct team team_of_hosts(const uint32_t *sizes, uint32_t hosts);
+struct team team_of_equal_hosts(uint32_t hosts, uint32_t size);
+/* Hosts of uneven sizes, members in any order over them, and now and then some far from the NICs. */
+struct team team_at_random(uint32_t count, uint64_t seed);
+void team_free(struct team *team);
+
+struct call call_plan(const struct team *team, enum call_kind kind, uint32_t root, bool scales,
+                      uint32_t variant);
+void call_free(struct call *call);
+
+/* Checks every variant that any size of the call can get, and the traffic of a large one. Raises `worst`. */
+void check_collective(const struct team *team, enum call_kind kind, uint32_t root, struct traffic *worst);
+/* AllReduce, ReduceScatter and AllGather. */
+void check_unrooted(const struct team *team, struct traffic *worst);
+/* Reduce and Broadcast. */
+void check_rooted(const struct team *team, uint32_t root, struct traffic *worst);
+/* All five, with a root that the seed picks. */
+void check_trees(const struct team *team, struct traffic *worst);
+/* Every collective, with every `root_step`th root from the last, on one host. */
+void check_one_host(uint32_t count, uint32_t root_step, struct traffic *worst);
+
+void print_traffic(struct traffic worst);
+
+#endif
