@@ -1,0 +1,1 @@
+target_sources(tutti_objects PRIVATE collectives.c ending.c library.c making.c queries.c unsupported.c)

@@ -58,7 +58,7 @@ PORT_FN void transfer_describe(struct transfer *transfer, const struct cursor *c
   if (!(step->flags & MOVE_OUTPUT)) return;
   move->targets[step->target_count - 1] = op->output + output_at;
   if (op->bias) move->bias = op->bias + output_at;
-  bool in_place = !(step->flags & MOVE_FOLD) && move->input == 0 && !transfer->strided &&
+  bool in_place = !(step->flags & MOVE_FOLD) && move->input == 0 && !transfer->strided && !op->bias &&
                   op->input + input_at == op->output + output_at;
   if (in_place) {
     move->target_count--;

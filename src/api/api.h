@@ -1,0 +1,36 @@
+/* What the exported functions share. */
+#ifndef TUTTI_API_API_H
+#define TUTTI_API_API_H
+
+/* The public declarations, and nothing else, are visible outside the library. */
+#pragma GCC visibility push(default)
+#include <tutti.h>
+#pragma GCC visibility pop
+
+#include "base/util.h"
+#include "comm/comm.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+
+/* These follow a function's definition, and give it more names. */
+#define ALIAS(alias_name, name) EXPORTED extern __typeof__(name) alias_name __attribute__((alias(#name)))
+#define TWIN(name) ALIAS(p##name, name)
+#define SYNONYM(synonym, name) ALIAS(synonym, name); ALIAS(p##synonym, name)
+
+static inline ncclResult_t api_result(const char *function, ncclResult_t result) {
+  if (UNLIKELY(result != ncclSuccess) && result != ncclInProgress) error_report(function);
+  return result;
+}
+
+/* An exported function returns through this, which makes a failure's sentence known. */
+#define REPORTED(result) api_result(__func__, (result))
+
+#define REQUIRE(pointer) TRY((pointer) ? ncclSuccess : fail(ncclInvalidArgument, #pointer " is NULL"))
+
+/* Ends a hold on the communicator, and passes on the result of what was done with it. */
+static inline ncclResult_t released(ncclComm_t comm, ncclResult_t result) {
+  comm_release(comm);
+  return result;
+}
+
+#endif

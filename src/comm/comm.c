@@ -1,0 +1,186 @@
+#include "comm/comm.h"
+
+#include "base/log.h"
+#include "base/thread.h"
+#include "base/util.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#define COMM_MAGIC UINT64_C(0x6d6d6f6369747554)
+#define USERS_POLL (200 * MICROSECOND)
+#define USERS_PATIENCE (600 * MILLISECOND)
+
+static ncclResult_t open_device(struct ncclComm *comm, const struct ncclComm *parent, int ordinal) {
+  if (parent) return parent->device->platform->open(parent->device->ordinal, parent->device, &comm->device);
+  const struct platform *platform;
+  TRY(platform_choose(&platform));
+  return platform->open(ordinal, NULL, &comm->device);
+}
+
+ncclResult_t comm_create(const ncclConfig_t *config, const struct ncclComm *parent, int ordinal,
+                         struct ncclComm **out) {
+  struct config read;
+  TRY(config_read(config, parent ? &parent->config : NULL, &read));
+  struct ncclComm *comm = calloc(1, sizeof *comm);
+  if (!comm) return fail_memory();
+  log_start();
+  comm->magic = COMM_MAGIC;
+  comm->process = getpid();
+  comm->config = read;
+  settings_read(&comm->settings);
+  config_apply(&comm->config, &comm->settings);
+  scalars_init(&comm->scalars);
+  /* Set-up goes ahead without a device, to tell the other ranks. */
+  ncclResult_t opened = open_device(comm, parent, ordinal);
+  if (opened != ncclSuccess) comm->setup_failure = cause_of_error(opened, -1);
+  *out = comm;
+  return ncclSuccess;
+}
+
+void comm_dismantle(struct ncclComm *comm, bool hurry) {
+  if (comm->health) health_use_network(comm->health, NULL);
+  transport_close(&comm->transport);
+  health_stop(comm->health);
+  control_close(comm->control);
+  if (comm->device) comm->device->platform->close(comm->device, hurry);
+  agenda_free(&comm->agenda);
+  team_destroy(comm->world);
+  comm->health = NULL;
+  comm->control = NULL;
+  comm->device = NULL;
+  comm->world = NULL;
+}
+
+/* ---- Using ---- */
+
+static ncclResult_t check_handle(const struct ncclComm *comm) {
+  if (!comm) return fail(ncclInvalidArgument, "comm is NULL");
+  return comm->magic == COMM_MAGIC ? ncclSuccess : fail(ncclInvalidArgument, "comm is no communicator");
+}
+
+static ncclResult_t check_alive(const struct ncclComm *comm) {
+  enum comm_ending ending = comm->ending;
+  if (ending == COMM_LIVES) return ncclSuccess;
+  return fail(ncclInvalidArgument, "comm has been %s", ending == COMM_ABORTED ? "aborted" : "destroyed");
+}
+
+static ncclResult_t check_set_up(const struct ncclComm *comm) {
+  enum comm_phase phase = comm->phase;
+  if (phase == COMM_SETTING_UP)
+    return fail(ncclInvalidArgument, "comm is still being set up: end the group, or poll ncclCommGetAsyncError");
+  return phase == COMM_SET_UP_FAILED ? fail_with_cause(&comm->setup_failure) : ncclSuccess;
+}
+
+/* A user announces itself and then looks at `ending`; comm_end does the reverse, so one sees the other. */
+ncclResult_t comm_hold(struct ncclComm *comm) {
+  TRY(check_handle(comm));
+  comm->holders++;
+  ncclResult_t result = check_alive(comm);
+  if (result != ncclSuccess) comm_release(comm);
+  return result;
+}
+
+ncclResult_t comm_hold_ready(struct ncclComm *comm) {
+  TRY(comm_hold(comm));
+  ncclResult_t result = check_set_up(comm);
+  if (result != ncclSuccess) comm_release(comm);
+  return result;
+}
+
+void comm_release(struct ncclComm *comm) { comm->holders--; }
+
+static __attribute__((cold)) ncclResult_t explain_unusable(struct ncclComm *comm) {
+  if (comm->ending == COMM_ABORTED) return fail(ncclInvalidUsage, "the communicator was aborted");
+  TRY(check_alive(comm));
+  TRY(check_set_up(comm));
+  TRY(health_error(comm->health));
+  if (comm->phase == COMM_READY) return ncclSuccess;
+  return fail(ncclInvalidUsage, "the communicator was %s", comm->phase == COMM_REVOKED ? "revoked" : "finalized");
+}
+
+ncclResult_t comm_check_usable(struct ncclComm *comm) {
+  bool fine = comm->ending == COMM_LIVES && comm->phase == COMM_READY && !health_in_doubt(comm->transport.board);
+  return fine ? ncclSuccess : explain_unusable(comm);
+}
+
+ncclResult_t comm_drive(struct ncclComm *comm, const void *group, bool *taken) {
+  TRY(check_handle(comm));
+  if (atomic_load_explicit(&comm->driver, memory_order_relaxed) == group) return comm_check_usable(comm);
+  for (const void *none = NULL; !atomic_compare_exchange_strong(&comm->driver, &none, group); none = NULL) {
+    TRY(check_alive(comm));
+    clock_nap(USERS_POLL);
+  }
+  *taken = true;
+  return comm_check_usable(comm);
+}
+
+ncclResult_t comm_state(struct ncclComm *comm) {
+  if (comm->phase == COMM_SETTING_UP) return ncclInProgress;
+  TRY(check_set_up(comm));
+  if (health_in_doubt(comm->transport.board)) TRY(health_error(comm->health));
+  return comm->children_setting_up ? ncclInProgress : ncclSuccess;
+}
+
+/* ---- Ending ---- */
+
+ncclResult_t comm_finalize(struct ncclComm *comm) {
+  enum comm_phase ready = COMM_READY;
+  atomic_compare_exchange_strong(&comm->phase, &ready, COMM_FINALIZED);
+  TRY(comm->device->platform->wait(comm->device));
+  return health_in_doubt(comm->transport.board) ? health_error(comm->health) : ncclSuccess;
+}
+
+ncclResult_t comm_revoke(struct ncclComm *comm) {
+  comm->phase = COMM_REVOKED;
+  health_revoke(comm->health);
+  return comm->device->platform->wait(comm->device);
+}
+
+static bool wait_for_users(const struct ncclComm *comm, int64_t deadline) {
+  while (comm->holders || comm->driver) {
+    if (clock_now() >= deadline) return false;
+    clock_nap(USERS_POLL);
+  }
+  return true;
+}
+
+/* The struct outlives the communicator by a long while: a thread that races with an abort, or a second
+ * Destroy, then gets an error instead of freed memory. */
+static void bury(struct ncclComm *comm) {
+  static struct ncclComm *_Atomic graves[256];
+  static atomic_uint buried;
+  comm_dismantle(comm, comm->ending == COMM_ABORTED);
+  scalars_free(&comm->scalars);
+  free(atomic_exchange(&graves[buried++ % COUNT_OF(graves)], comm));
+}
+
+static void *bury_later(void *comm) {
+  while (!wait_for_users(comm, 0)) clock_nap(20 * MILLISECOND);
+  bury(comm);
+  return NULL;
+}
+
+ncclResult_t comm_end(struct ncclComm *comm, enum comm_ending ending, const void *group) {
+  TRY(comm_hold(comm));
+  /* A forked child has none of the communicator's threads, descriptors or memory. */
+  bool inherited = comm->process != getpid();
+  ncclResult_t result = ncclSuccess;
+  /* An abort from another thread can still cut this wait short. */
+  if (ending == COMM_DESTROYED && !inherited && comm->phase >= COMM_READY)
+    result = comm->device->platform->wait(comm->device);
+  enum comm_ending none = COMM_LIVES;
+  bool first = atomic_compare_exchange_strong(&comm->ending, &none, ending);
+  if (first && ending == COMM_ABORTED && !inherited && comm->phase >= COMM_READY) health_abort(comm->health);
+  comm_release(comm);
+  if (!first || inherited) return result;
+
+  if (wait_for_users(comm, comm->driver == group ? 0 : clock_now() + USERS_PATIENCE)) {
+    bury(comm);
+    return result;
+  }
+  pthread_t thread;
+  TRY(thread_start(&thread, "tutti-end", bury_later, comm));
+  pthread_detach(thread);
+  return result;
+}

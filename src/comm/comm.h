@@ -1,0 +1,76 @@
+/* A communicator: one rank's view of it, and who may use it when.
+ *
+ * Any thread may abort it at any moment, so every use either holds it (any number of threads may) or drives
+ * it (one thread, from its first call in a group to the group's end). Ending it shuts out new users, and
+ * takes it apart once the others have left. */
+#ifndef TUTTI_COMM_COMM_H
+#define TUTTI_COMM_COMM_H
+
+#include "comm/agenda.h"
+#include "comm/config.h"
+#include "comm/scalars.h"
+#include "comm/team.h"
+#include "health/health.h"
+
+#include <sys/types.h>
+
+enum comm_phase { COMM_SETTING_UP, COMM_SET_UP_FAILED, COMM_READY, COMM_FINALIZED, COMM_REVOKED };
+enum comm_ending { COMM_LIVES, COMM_DESTROYED, COMM_ABORTED };
+
+struct ncclComm {
+  uint64_t magic;
+  _Atomic(enum comm_phase) phase; /* from COMM_READY on, all below is set up */
+  _Atomic(enum comm_ending) ending;
+  atomic_uint holders;
+  const void *_Atomic driver; /* the group of the thread that drives it */
+
+  uint32_t rank, size;
+  struct team *world;
+  struct agenda agenda;
+  struct ncclComm *next_in_group;
+  struct device *device;
+  struct transport transport;
+  struct plan_facts facts;
+  bool mixed_fp8;
+
+  struct control *control;
+  struct health *health;
+  struct scalars scalars;
+  atomic_uint children_setting_up;
+  struct cause setup_failure;
+  pid_t process;
+  struct config config;
+  struct settings settings;
+};
+
+/* On the calling thread's platform and GPU, or GPU `ordinal` if that is not -1, or the parent's. */
+ncclResult_t comm_create(const ncclConfig_t *config, const struct ncclComm *parent, int ordinal,
+                         struct ncclComm **comm);
+/* Frees all that set-up made, and the device. */
+void comm_dismantle(struct ncclComm *comm, bool hurry);
+/* For one that is held and set up. Both refuse new operations and wait for the others to end; revoking makes
+ * them end. */
+ncclResult_t comm_finalize(struct ncclComm *comm);
+ncclResult_t comm_revoke(struct ncclComm *comm);
+/* ncclCommDestroy and ncclCommAbort. `group` is the calling thread's. */
+ncclResult_t comm_end(struct ncclComm *comm, enum comm_ending ending, const void *group);
+
+/* These check the handle, which may be anything that a user passed. */
+ncclResult_t comm_hold(struct ncclComm *comm);
+/* Also fails unless set-up has succeeded. */
+ncclResult_t comm_hold_ready(struct ncclComm *comm);
+void comm_release(struct ncclComm *comm);
+
+/* Waits for another thread that drives it. Also fails if it cannot run operations. Sets *taken unless `group`
+ * drove it already; the caller then lets go, even after a failure. */
+ncclResult_t comm_drive(struct ncclComm *comm, const void *group, bool *taken);
+static inline void comm_let_go(struct ncclComm *comm) {
+  atomic_store_explicit(&comm->driver, NULL, memory_order_release);
+}
+
+/* For one that is held or driven: why it cannot run operations, if it cannot. */
+ncclResult_t comm_check_usable(struct ncclComm *comm);
+/* For one that is held: ncclCommGetAsyncError's answer, with a failure's sentence pending. */
+ncclResult_t comm_state(struct ncclComm *comm);
+
+#endif

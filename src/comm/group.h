@@ -1,0 +1,30 @@
+/* The calling thread's group. A call outside any is a group of its own, so there is one way to run. */
+#ifndef TUTTI_COMM_GROUP_H
+#define TUTTI_COMM_GROUP_H
+
+#include "comm/setup.h"
+
+enum { MAX_GROUP_DEPTH = 1 << 16 };
+
+struct group {
+  uint32_t depth;
+  ncclResult_t failure;    /* of a call in it: then nothing of it runs */
+  struct ncclComm *comms;  /* those that it drives, newest first */
+  struct setups setups;
+};
+
+struct group *group_of_thread(void);
+
+ncclResult_t group_start(struct group *group);
+/* With `estimate`, the outermost end runs no operation, and stores how many microseconds they would take. */
+ncclResult_t group_end(struct group *group, float *estimate);
+
+/* A call that adds to a communicator's agenda does so between these two. The second takes the call's result
+ * so far, the first's failure included, and returns the final one. */
+ncclResult_t group_enter_call(struct group *group, struct ncclComm *comm);
+ncclResult_t group_leave_call(struct group *group, ncclResult_t result);
+
+/* For setup_start. */
+static inline struct setups *group_setups(struct group *group) { return group->depth ? &group->setups : NULL; }
+
+#endif

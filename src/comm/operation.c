@@ -1,0 +1,193 @@
+#include "comm/operation.h"
+
+#include "base/util.h"
+#include "device/element.h"
+
+#include <stdlib.h>
+
+/* An output this large would only push the queues out of the cache. */
+#define LEAST_STREAMED_BYTES (8 * MIB)
+
+enum buffer_trait { AT_ROOT_ONLY = 1, HAS_BLOCKS = 2 };
+
+static const struct traits {
+  uint8_t input, output;
+  bool folds, rooted;
+} kind_traits[CALL_KINDS] = {
+    [CALL_ALL_REDUCE] = {.folds = true},
+    [CALL_REDUCE] = {.output = AT_ROOT_ONLY, .folds = true, .rooted = true},
+    [CALL_REDUCE_SCATTER] = {.input = HAS_BLOCKS, .folds = true},
+    [CALL_BROADCAST] = {.input = AT_ROOT_ONLY, .rooted = true},
+    [CALL_ALL_GATHER] = {.output = HAS_BLOCKS},
+    [CALL_ALL_TO_ALL] = {.input = HAS_BLOCKS, .output = HAS_BLOCKS},
+    [CALL_GATHER] = {.output = AT_ROOT_ONLY | HAS_BLOCKS, .rooted = true},
+    [CALL_SCATTER] = {.input = AT_ROOT_ONLY | HAS_BLOCKS, .rooted = true},
+};
+
+ncclResult_t check_type(ncclDataType_t type) {
+  if ((unsigned)type < ELEMENT_TYPES) return ncclSuccess;
+  return fail(ncclInvalidArgument, "datatype is %d, and must be from 0 to %d", (int)type, ELEMENT_TYPES - 1);
+}
+
+static ncclResult_t check_rank(const char *name, int rank, uint32_t size) {
+  if ((unsigned)rank < size) return ncclSuccess;
+  return fail(ncclInvalidArgument, "%s is %d, and must be a rank from 0 to %u", name, rank, size - 1);
+}
+
+static ncclResult_t check_count(const char *name, size_t count, ncclDataType_t type, uint32_t blocks) {
+  uint64_t bytes;
+  if (!__builtin_mul_overflow(count, (uint64_t)type_bytes(type) * blocks, &bytes) && bytes <= MAX_CALL_BYTES)
+    return ncclSuccess;
+  return fail(ncclInvalidArgument, "%s is %zu, which makes a buffer of 2^48 bytes or more", name, count);
+}
+
+static ncclResult_t check_buffer(const char *name, const void *buffer, uint64_t bytes) {
+  return buffer || !bytes ? ncclSuccess : fail(ncclInvalidArgument, "%s is NULL", name);
+}
+
+static uint64_t buffer_bytes(uint32_t trait, bool at_root, uint64_t block_bytes, uint32_t members) {
+  return (trait & AT_ROOT_ONLY) && !at_root ? 0 : trait & HAS_BLOCKS ? block_bytes * members : block_bytes;
+}
+
+static void use_plan(struct op *op, struct plan_choice choice, const struct binding *binding) {
+  op->script = (uintptr_t)&binding->script;
+  op->chunk_bytes = choice.chunk_bytes;
+  op->channels = (uint8_t)choice.channels;
+  op->move_flags = op->output_bytes >= LEAST_STREAMED_BYTES ? MOVE_STREAM : 0;
+}
+
+static void use_team(struct op *op, const struct team *team, enum call_kind kind, uint32_t root) {
+  op->signature = signature_of(kind, op->type, op->fold_op, root, (uint16_t)(team->key >> 48));
+  op->team = team->key;
+  op->numbering = team->numbering;
+  op->ranks = (uint16_t)team->size;
+}
+
+static ncclResult_t use_fold(struct op *op, struct ncclComm *comm, const struct collective *call) {
+  op->folds = 1;
+  op->type = (uint8_t)call->type;
+  op->fold_op = (uint8_t)call->op;
+  if (comm->mixed_fp8 && (call->type == ncclFloat8e4m3 || call->type == ncclFloat8e5m2))
+    return fail(ncclInvalidUsage, "fp8 cannot be reduced here: some ranks encode it as FNUZ, and some as OCP");
+  if ((unsigned)call->op < ncclNumOps) return ncclSuccess;
+  struct scalar scalar;
+  TRY(scalars_find(&comm->scalars, call->op, &scalar));
+  if (scalar.type != call->type)
+    return fail(ncclInvalidArgument, "op was made for datatype %d, and datatype is %d", (int)scalar.type,
+                (int)call->type);
+  op->fold_op = FOLD_PREMULSUM;
+  op->scalar = scalar.bits;
+  op->scalar_at = scalar.at;
+  return ncclSuccess;
+}
+
+ncclResult_t collective_make_op(struct ncclComm *comm, struct team *team, const struct collective *call,
+                                struct op *op) {
+  const struct traits *traits = &kind_traits[call->kind];
+  TRY(check_type(call->type));
+  TRY(check_rank("root", call->root, team->size));
+  TRY(check_count("count", call->count, call->type, (traits->input | traits->output) & HAS_BLOCKS ? team->size : 1));
+  bool at_root = (uint32_t)call->root == team->member;
+  uint64_t bytes = call->count * type_bytes(call->type);
+  *op = (struct op){.input = call->input,
+                    .output = call->output,
+                    .bias = call->bias,
+                    .bytes = bytes,
+                    .output_bytes = buffer_bytes(traits->output, at_root, bytes, team->size),
+                    .element_bytes = (uint8_t)type_bytes(call->type)};
+  if (traits->folds) TRY(use_fold(op, comm, call));
+  TRY(check_buffer("sendbuff", call->input, buffer_bytes(traits->input, at_root, bytes, team->size)));
+  TRY(check_buffer("recvbuff", call->output, op->output_bytes));
+  if (!bytes) return ncclSuccess;
+  /* A failure must not cost the root the only copy of its data. */
+  if (call->kind == CALL_BROADCAST && at_root && call->input == call->output) op->output_bytes = 0;
+
+  bool own_scalars = op->fold_op == FOLD_PREMULSUM;
+  struct plan_request request = {call->kind, bytes,
+                                 own_scalars || (op->fold_op == FOLD_AVG && type_is_float(op->type)), own_scalars};
+  struct plan_choice choice = plan_choose(team->layout, &request);
+  const struct binding *binding;
+  TRY(team_bind(team, &comm->transport, call->kind, choice.variant, (uint32_t)call->root, &binding));
+  use_plan(op, choice, binding);
+  use_team(op, team, call->kind, traits->rooted ? team->ranks[call->root] : 0);
+  return ncclSuccess;
+}
+
+ncclResult_t collective_add(struct ncclComm *comm, struct team *team, const struct collective *call,
+                            void *stream) {
+  struct op op;
+  TRY(collective_make_op(comm, team, call, &op));
+  return op.bytes ? agenda_add(&comm->agenda, &op, TRACK_COLLECTIVES, stream) : ncclSuccess;
+}
+
+ncclResult_t message_add(struct ncclComm *comm, bool sending, void *buffer, size_t count, ncclDataType_t type,
+                         int peer, void *stream) {
+  TRY(check_type(type));
+  TRY(check_rank("peer", peer, comm->size));
+  TRY(check_count("count", count, type, 1));
+  uint64_t bytes = count * type_bytes(type);
+  TRY(check_buffer(sending ? "sendbuff" : "recvbuff", buffer, bytes));
+  uint32_t other = (uint32_t)peer, sender = sending ? comm->rank : other, receiver = sending ? other : comm->rank;
+  struct op op = {.input = sending ? buffer : NULL,
+                  .output = sending ? NULL : buffer,
+                  .bytes = bytes,
+                  .output_bytes = sending ? 0 : bytes,
+                  .signature = signature_of(CALL_MESSAGE, 0, 0, sender, 0),
+                  .team = (uint64_t)sender << 32 | receiver,
+                  .numbering = peer_counter(other, PEER_MESSAGES + sending),
+                  .element_bytes = (uint8_t)type_bytes(type)};
+  const struct binding *binding;
+  TRY(team_bind(comm->world, &comm->transport, CALL_MESSAGE, sending, other, &binding));
+  use_plan(&op, plan_choose(comm->world->layout, &(struct plan_request){.kind = CALL_MESSAGE, .bytes = bytes}),
+           binding);
+  return agenda_add(&comm->agenda, &op, message_track(other, sending), stream);
+}
+
+static ncclResult_t read_pieces(const struct pieces *pieces, bool sending, ncclDataType_t type,
+                                uint32_t members, struct extent *extents, uint64_t *longest) {
+  const char *counts = sending ? "sendcounts" : "recvcounts", *displacements = sending ? "sdispls" : "rdispls";
+  TRY(check_buffer(counts, pieces->counts, members));
+  TRY(check_buffer(displacements, pieces->displacements, members));
+  for (uint32_t i = 0; i < members; i++) {
+    TRY(check_count(counts, pieces->counts[i], type, 1));
+    TRY(check_count(displacements, pieces->counts[i] ? pieces->displacements[i] : 0, type, 1));
+    extents[i].bytes = pieces->counts[i] * type_bytes(type);
+    extents[i].offset = extents[i].bytes ? pieces->displacements[i] * type_bytes(type) : 0;
+    TRY(check_buffer(sending ? "sendbuff" : "recvbuff", pieces->buffer, extents[i].bytes));
+    *longest = MAX(*longest, extents[i].bytes);
+  }
+  return ncclSuccess;
+}
+
+static ncclResult_t plan_pieces(const struct team *team, const struct pieces *sends,
+                                const struct pieces *receives, ncclDataType_t type, struct extent *extents,
+                                uint64_t *longest, struct plan *plan) {
+  struct extent *sent = extents, *received = extents + team->size;
+  TRY(read_pieces(sends, true, type, team->size, sent, longest));
+  TRY(read_pieces(receives, false, type, team->size, received, longest));
+  if (sent[team->member].bytes != received[team->member].bytes)
+    return fail(ncclInvalidArgument, "sendcounts and recvcounts differ for this rank itself: %zu and %zu",
+                sends->counts[team->member], receives->counts[team->member]);
+  return plan_all_to_all_v(team->size, team->member, sent, received, plan);
+}
+
+ncclResult_t all_to_all_v_add(struct ncclComm *comm, struct team *team, const struct pieces *sends,
+                              const struct pieces *receives, ncclDataType_t type, void *stream) {
+  TRY(check_type(type));
+  struct op op = {
+      .input = sends->buffer, .output = (void *)receives->buffer, .element_bytes = (uint8_t)type_bytes(type)};
+  struct extent *extents = calloc(2 * (size_t)team->size, sizeof *extents);
+  if (!extents) return fail_memory();
+  struct plan plan;
+  ncclResult_t result = plan_pieces(team, sends, receives, type, extents, &op.bytes, &plan);
+  free(extents);
+  TRY(result);
+
+  struct binding *binding;
+  TRY(binding_make(&comm->transport, team, &plan, &binding));
+  binding->next = comm->agenda.bindings;
+  comm->agenda.bindings = binding;
+  use_plan(&op, plan_choose_for_parts(team->layout), binding);
+  use_team(&op, team, CALL_ALL_TO_ALL_V, 0);
+  return agenda_add(&comm->agenda, &op, TRACK_COLLECTIVES, stream);
+}

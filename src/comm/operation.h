@@ -1,0 +1,40 @@
+/* From a user's arguments to an op: checks them, chooses a plan and finds its script. The calling thread
+ * drives the communicator. */
+#ifndef TUTTI_COMM_OPERATION_H
+#define TUTTI_COMM_OPERATION_H
+
+#include "comm/comm.h"
+
+struct collective {
+  enum call_kind kind;
+  const void *input;
+  void *output;
+  size_t count; /* of one block, where a buffer has one for each member */
+  ncclDataType_t type;
+  ncclRedOp_t op; /* ncclSum where there is none */
+  int root;       /* a member; 0 where there is none */
+  const void *bias;
+};
+
+ncclResult_t check_type(ncclDataType_t type);
+
+/* An op of no bytes is not to be run. */
+ncclResult_t collective_make_op(struct ncclComm *comm, struct team *team, const struct collective *call,
+                                struct op *op);
+
+/* These add to the communicator's agenda. */
+ncclResult_t collective_add(struct ncclComm *comm, struct team *team, const struct collective *call,
+                            void *stream);
+ncclResult_t message_add(struct ncclComm *comm, bool sending, void *buffer, size_t count, ncclDataType_t type,
+                         int peer, void *stream);
+
+/* One side of an AlltoAllv, in elements. */
+struct pieces {
+  const void *buffer;
+  const size_t *counts, *displacements;
+};
+
+ncclResult_t all_to_all_v_add(struct ncclComm *comm, struct team *team, const struct pieces *sends,
+                              const struct pieces *receives, ncclDataType_t type, void *stream);
+
+#endif

@@ -1,0 +1,224 @@
+#include "comm/setup.h"
+
+#include "base/log.h"
+#include "base/thread.h"
+#include "bootstrap/rendezvous.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define DEFAULT_SETUP_TIMEOUT (1800 * SECOND)
+enum { TAG_READY = 1 };
+
+struct setup {
+  struct setup *next;
+  struct ncclComm *comm;
+  struct origin origin;
+  uint64_t ticket;
+  pthread_t thread;
+  bool awaited; /* else it frees itself */
+  atomic_bool cancelled;
+  struct cause outcome;
+};
+
+static ncclResult_t check_wanted(void *context) {
+  struct setup *setup = context;
+  struct ncclComm *comm = setup->comm, *parent = setup->origin.parent;
+  if (comm->ending != COMM_LIVES || (parent && parent->ending == COMM_ABORTED))
+    return fail(ncclInvalidUsage, "the communicator was aborted during set-up");
+  if (setup->cancelled) return fail(ncclInvalidUsage, "set-up was given up, as another call failed");
+  if (!comm->control) return ncclSuccess;
+  struct cause cause;
+  return control_cause(comm->control, &cause) ? fail_with_cause(&cause) : control_check(comm->control);
+}
+
+static ncclResult_t introduce(struct ncclComm *comm, struct arrival *arrival) {
+  struct rank_facts facts;
+  if (!comm->device) return fail_with_cause(&comm->setup_failure);
+  TRY(comm->device->platform->prepare(comm->device));
+  TRY(rank_facts_gather(comm->device, &comm->settings, &facts));
+  memcpy(arrival->details, &facts, sizeof facts);
+  return ncclSuccess;
+}
+
+static ncclResult_t meet(struct setup *setup, const struct patience *patience, struct control **control) {
+  struct origin *origin = &setup->origin;
+  struct arrival arrival = {.settings = &setup->comm->settings, .patience = *patience};
+  ncclUniqueId id = origin->id;
+  if (origin->kind == ORIGIN_GROW)
+    TRY(rendezvous_share_id(origin->parent->control, setup->ticket, origin->has_id ? &origin->id : NULL,
+                            patience, &id));
+  arrival.failure = introduce(setup->comm, &arrival);
+  if (origin->kind != ORIGIN_SPLIT) return rendezvous_join(&arrival, &id, origin->rank, origin->size, control);
+  return rendezvous_split(&arrival, origin->parent->control, setup->ticket, origin->excluded, origin->color,
+                          origin->key, control);
+}
+
+static void report_network_failure(void *comm, ncclResult_t code, int culprit) {
+  health_fail(((struct ncclComm *)comm)->health, code, culprit);
+}
+
+static ncclResult_t open_network(struct ncclComm *comm, const struct census *census) {
+  struct transport *transport = &comm->transport;
+  struct network_setup wanted = {.control = comm->control,
+                                 .device = comm->device,
+                                 .settings = &comm->settings,
+                                 .geometry = transport->memory.geometry,
+                                 .board = transport->board,
+                                 .local_rank = transport->neighbours.own,
+                                 .verbs = census->verbs,
+                                 .report = report_network_failure,
+                                 .context = comm};
+  TRY(network_open(&wanted, &transport->network));
+  health_use_network(comm->health, transport->network);
+  if (comm->device->platform == &cpu_platform) comm->agenda.batch.poller = network_poller(transport->network);
+  return ncclSuccess;
+}
+
+static void log_ready(const struct ncclComm *comm) {
+  char links[512];
+  struct text text = text_over(links, sizeof links);
+  transport_describe(&comm->transport, &text);
+  log_info("%s%srank %u of %u is ready on %s device %d: %s", comm->config.name, comm->config.name[0] ? ": " : "",
+           comm->rank, comm->size, comm->device->platform->name, comm->device->ordinal, links);
+}
+
+static ncclResult_t equip(struct ncclComm *comm, const struct patience *patience) {
+  struct census census;
+  struct batch *batch = &comm->agenda.batch;
+  comm->rank = control_rank(comm->control);
+  comm->size = control_size(comm->control);
+  TRY(census_take(comm->control, &comm->settings, &census));
+  TRY(transport_open(&comm->transport, comm->control, comm->device, &census, patience));
+  comm->mixed_fp8 = census.mixed_fp8;
+  comm->facts = (struct plan_facts){comm->transport.memory.geometry, census.shared_memory, census.gpus};
+  TRY(team_create(comm->control, &comm->facts, NULL, comm->size, 0, &comm->world));
+  TRY(agenda_init(&comm->agenda, comm->size));
+  batch->device = comm->device;
+  batch->program.memory = comm->transport.memory;
+  batch->job = control_card(comm->control, 0)->address.token;
+  batch->crowded = census.crowded;
+
+  struct health_setup watched = {comm->control, comm->transport.board, comm->config.name,
+                                 comm->settings.timeout};
+  TRY(health_start(&watched, &comm->health));
+  if (census_needs_network(&census)) TRY(open_network(comm, &census));
+  log_ready(comm);
+  return rendezvous_barrier(comm->control, TAG_READY, patience);
+}
+
+static ncclResult_t set_up(struct setup *setup) {
+  struct ncclComm *comm = setup->comm;
+  int64_t timeout = comm->settings.timeout ? comm->settings.timeout : DEFAULT_SETUP_TIMEOUT;
+  struct patience patience = {timeout, check_wanted, setup};
+  struct control *control = NULL;
+  TRY(meet(setup, &patience, &control));
+  if (!control) return ncclSuccess;
+  comm->control = control;
+  ncclResult_t result = equip(comm, &patience);
+  return result == ncclSuccess ? result : rendezvous_give_up(control, result);
+}
+
+static bool only_takes_part(const struct origin *origin) {
+  return origin->kind == ORIGIN_SPLIT && origin->color < 0;
+}
+
+static void *run(void *argument) {
+  struct setup *setup = argument;
+  struct ncclComm *comm = setup->comm, *parent = setup->origin.parent;
+  ncclResult_t result = set_up(setup);
+  if (result != ncclSuccess) {
+    comm->setup_failure = setup->outcome = cause_of_error(result, -1);
+    if (!setup->awaited && comm->ending == COMM_LIVES) log_alert("set-up failed: %s", error_text());
+  }
+  if (result != ncclSuccess || only_takes_part(&setup->origin)) comm_dismantle(comm, false);
+  comm->phase = comm->control ? COMM_READY : COMM_SET_UP_FAILED;
+  comm_release(comm);
+  if (only_takes_part(&setup->origin)) comm_end(comm, COMM_DESTROYED, setup);
+  if (parent) {
+    parent->children_setting_up--;
+    comm_release(parent);
+  }
+  free(setup->origin.excluded);
+  if (!setup->awaited) free(setup);
+  return NULL;
+}
+
+/* Frees a set-up that was awaited. */
+static ncclResult_t conclude(struct setup *setup) {
+  ncclResult_t result = setup->outcome.code == ncclSuccess ? ncclSuccess : fail_with_cause(&setup->outcome);
+  free(setup);
+  return result;
+}
+
+static ncclResult_t make_setup(const struct origin *origin, const ncclConfig_t *config, struct setup **out) {
+  struct setup *setup = calloc(1, sizeof *setup);
+  ncclResult_t result = setup ? comm_create(config, origin->parent, origin->ordinal, &setup->comm) : fail_memory();
+  if (result != ncclSuccess) {
+    free(origin->excluded);
+    free(setup);
+    return result;
+  }
+  setup->origin = *origin;
+  setup->comm->holders++;
+  if (origin->parent) {
+    origin->parent->holders++;
+    origin->parent->children_setting_up++;
+    setup->ticket = rendezvous_ticket(origin->parent->control, origin->excluded);
+  }
+  *out = setup;
+  return ncclSuccess;
+}
+
+static ncclResult_t run_here(struct setup *setup, ncclComm_t *handle) {
+  setup->awaited = true;
+  run(setup);
+  if (setup->outcome.code != ncclSuccess && *handle) {
+    comm_end(setup->comm, COMM_ABORTED, setup);
+    __atomic_store_n(handle, NULL, __ATOMIC_RELEASE);
+  }
+  return conclude(setup);
+}
+
+ncclResult_t setup_start(const struct origin *origin, const ncclConfig_t *config, struct setups *list,
+                         ncclComm_t *handle) {
+  struct setup *setup;
+  TRY(make_setup(origin, config, &setup));
+  /* Another thread may be watching the handle, to abort. */
+  __atomic_store_n(handle, only_takes_part(origin) ? NULL : setup->comm, __ATOMIC_RELEASE);
+  bool blocking = setup->comm->settings.comm_blocking;
+  if (blocking && !list) return run_here(setup, handle);
+
+  pthread_t thread;
+  setup->awaited = blocking;
+  ncclResult_t started = thread_start(&thread, "tutti-setup", run, setup);
+  if (started != ncclSuccess) {
+    struct cause cause = cause_of_error(started, -1);
+    setup->cancelled = true;
+    return run_here(setup, handle) == ncclSuccess ? ncclSuccess : fail_with_cause(&cause);
+  }
+  if (blocking) {
+    setup->thread = thread;
+    setup->next = list->first;
+    list->first = setup;
+    return ncclSuccess;
+  }
+  pthread_detach(thread);
+  if (!list) return ncclInProgress;
+  list->in_progress = true;
+  return ncclSuccess;
+}
+
+ncclResult_t setups_finish(struct setups *list, bool cancel) {
+  ncclResult_t result = list->in_progress ? ncclInProgress : ncclSuccess;
+  for (struct setup *setup = list->first; setup; setup = setup->next) setup->cancelled = cancel;
+  /* The list is newest first, so the oldest failure is the one that stays. */
+  for (struct setup *setup = list->first, *next; setup; setup = next) {
+    next = setup->next;
+    pthread_join(setup->thread, NULL);
+    ncclResult_t outcome = conclude(setup);
+    if (outcome != ncclSuccess) result = outcome;
+  }
+  *list = (struct setups){0};
+  return result;
+}

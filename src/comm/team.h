@@ -1,0 +1,30 @@
+/* The ranks that take part in a call, as one of them knows them, with the scripts that it has made for them.
+ * A team numbers its own calls, so they never shift another's numbers. */
+#ifndef TUTTI_COMM_TEAM_H
+#define TUTTI_COMM_TEAM_H
+
+#include "comm/binding.h"
+
+enum { TEAM_BUCKETS = 128 };
+
+struct team {
+  uint64_t key;       /* the same at every member */
+  uint32_t numbering; /* its counter */
+  uint32_t size, member;
+  struct layout *layout;
+  struct binding *bindings[TEAM_BUCKETS];
+  uint32_t ranks[]; /* of each member in the communicator */
+};
+
+/* `ranks` holds this rank, or is NULL for all. `index` is below MAX_TEAMS, and no other team's. */
+ncclResult_t team_create(const struct control *control, const struct plan_facts *facts, const uint32_t *ranks,
+                         uint32_t size, uint32_t index, struct team **team);
+/* Accepts NULL. */
+void team_destroy(struct team *team);
+
+/* The script for a collective, made on first use. For CALL_MESSAGE, `root` is the peer and `variant` says
+ * whether this rank sends. */
+ncclResult_t team_bind(struct team *team, const struct transport *transport, enum call_kind kind,
+                       uint32_t variant, uint32_t root, const struct binding **binding);
+
+#endif

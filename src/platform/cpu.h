@@ -1,0 +1,25 @@
+/* What the files of the CPU platform share. */
+#ifndef TUTTI_PLATFORM_CPU_H
+#define TUTTI_PLATFORM_CPU_H
+
+#include "platform/platform.h"
+
+struct mapping {
+  struct mapping *next;
+  void *at;
+  size_t bytes;
+};
+
+struct cpu_device {
+  struct device base;
+  struct mapping *_Atomic mappings; /* the network's thread may add one too */
+  struct engine *engines;           /* one for each channel that has been used */
+  uint32_t engine_count;
+};
+
+ncclResult_t cpu_run(struct batch **batches, uint32_t count);
+
+ncclResult_t cpu_user_allocate(size_t bytes, void **memory);
+ncclResult_t cpu_user_free(void *memory, bool *owned);
+
+#endif

@@ -1,0 +1,70 @@
+#include "transport/transport.h"
+
+#include "base/util.h"
+
+#include <stdlib.h>
+
+/* A track to and from each peer, and as many strands again, with some to spare for small teams. */
+static uint32_t most_cursors(uint32_t ranks) { return 4 * ranks + 128; }
+
+static ncclResult_t make_engine_memory(struct transport *transport, struct device *device, uint32_t ranks) {
+  struct engine_memory *memory = &transport->memory;
+  struct host_memory board;
+  TRY(device->platform->map_host(device, -1, 0, sizeof(struct board) + ranks * sizeof(struct board_peer),
+                                 &board));
+  transport->board = (struct board *)board.host;
+  memory->board = (struct board *)board.device;
+  memory->geometry = transport->neighbours.geometry;
+  memory->counter_count = (uint32_t)round_up(peer_counter(ranks, 0), WORD_SPACING / sizeof(struct counter));
+  memory->cursor_count = most_cursors(ranks);
+
+  size_t channels = memory->geometry.channels;
+  size_t cursors_at = WORD_SPACING + channels * memory->counter_count * sizeof(struct counter);
+  void *block;
+  TRY(device->platform->allocate(device, cursors_at + channels * memory->cursor_count * CURSOR_BYTES, &block));
+  memory->state = block;
+  memory->counters = (struct counter *)((uint8_t *)block + WORD_SPACING);
+  memory->cursors = (uint8_t *)block + cursors_at;
+  return ncclSuccess;
+}
+
+ncclResult_t transport_open(struct transport *transport, struct control *control, struct device *device,
+                            const struct census *census, const struct patience *patience) {
+  TRY(neighbours_meet(control, device, census, patience, &transport->neighbours));
+  return make_engine_memory(transport, device, census->ranks);
+}
+
+void transport_close(struct transport *transport) {
+  network_close(transport->network);
+  free(transport->neighbours.each);
+  *transport = (struct transport){0};
+}
+
+ncclResult_t transport_queue(const struct transport *transport, uint32_t peer, enum lane lane, bool sending,
+                             struct link *link) {
+  const struct neighbour *neighbour = neighbours_find(&transport->neighbours, peer);
+  if (neighbour)
+    *link = neighbour_queue(neighbour, transport->memory.geometry, lane, sending);
+  else
+    TRY(network_link(transport->network, peer, lane, sending, link));
+  link->counter = peer_counter(peer, PEER_QUEUES + 2 * lane + sending);
+  return ncclSuccess;
+}
+
+struct link transport_lines(const struct transport *transport, uint32_t peer, bool sending) {
+  struct link link = neighbour_lines(neighbours_find(&transport->neighbours, peer), sending);
+  link.counter = peer_counter(peer, PEER_LINES);
+  return link;
+}
+
+void transport_describe(const struct transport *transport, struct text *text) {
+  const struct neighbours *neighbours = &transport->neighbours;
+  uint32_t by_medium[MEDIUM_PEER_MEMORY + 1] = {0};
+  for (uint32_t i = 0; i < neighbours->count; i++) by_medium[neighbours->each[i].medium] += i != neighbours->own;
+  text_add(text, "%u channels of %u slots of %u bytes; %u peers through peer memory, %u through shared memory",
+           neighbours->geometry.channels, neighbours->geometry.depth, neighbours->geometry.slot_bytes,
+           by_medium[MEDIUM_PEER_MEMORY], by_medium[MEDIUM_HOST_MEMORY]);
+  if (!transport->network) return;
+  text_add(text, ", the others through ");
+  network_describe(transport->network, text);
+}
