@@ -15,7 +15,9 @@
 /* These follow a function's definition, and give it more names. */
 #define ALIAS(alias_name, name) EXPORTED extern __typeof__(name) alias_name __attribute__((alias(#name)))
 #define TWIN(name) ALIAS(p##name, name)
-#define SYNONYM(synonym, name) ALIAS(synonym, name); ALIAS(p##synonym, name)
+#define SYNONYM(synonym, name)                                                                               \
+  ALIAS(synonym, name);                                                                                      \
+  ALIAS(p##synonym, name)
 
 static inline ncclResult_t api_result(const char *function, ncclResult_t result) {
   if (UNLIKELY(result != ncclSuccess) && result != ncclInProgress) error_report(function);

@@ -23,8 +23,9 @@ ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count, n
 }
 TWIN(ncclAllReduce);
 
-ncclResult_t ncclAllReduceWithBias(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
-                                   ncclRedOp_t op, ncclComm_t comm, tuttiStream_t stream, const void *bias) {
+ncclResult_t ncclAllReduceWithBias(const void *sendbuff, void *recvbuff, size_t count,
+                                   ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                   tuttiStream_t stream, const void *bias) {
   struct collective call = {CALL_ALL_REDUCE, sendbuff, recvbuff, count, datatype, op, 0, bias};
   if (bias || !count) return REPORTED(collective(comm, stream, &call));
   return REPORTED(group_leave_call(group_of_thread(), fail(ncclInvalidArgument, "bias is NULL")));
@@ -37,8 +38,9 @@ ncclResult_t ncclReduce(const void *sendbuff, void *recvbuff, size_t count, nccl
 }
 TWIN(ncclReduce);
 
-ncclResult_t ncclReduceScatter(const void *sendbuff, void *recvbuff, size_t recvcount, ncclDataType_t datatype,
-                               ncclRedOp_t op, ncclComm_t comm, tuttiStream_t stream) {
+ncclResult_t ncclReduceScatter(const void *sendbuff, void *recvbuff, size_t recvcount,
+                               ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                               tuttiStream_t stream) {
   return COLLECTIVE(CALL_REDUCE_SCATTER, sendbuff, recvbuff, recvcount, datatype, op, 0);
 }
 TWIN(ncclReduceScatter);
@@ -68,8 +70,8 @@ ncclResult_t ncclGather(const void *sendbuff, void *recvbuff, size_t count, nccl
 }
 TWIN(ncclGather);
 
-ncclResult_t ncclScatter(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype, int root,
-                         ncclComm_t comm, tuttiStream_t stream) {
+ncclResult_t ncclScatter(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
+                         int root, ncclComm_t comm, tuttiStream_t stream) {
   return COLLECTIVE(CALL_SCATTER, sendbuff, recvbuff, count, datatype, ncclSum, root);
 }
 TWIN(ncclScatter);
@@ -87,7 +89,8 @@ ncclResult_t ncclAlltoAllv(const void *sendbuff, const size_t sendcounts[], cons
   struct pieces sends = {sendbuff, sendcounts, sdispls}, receives = {recvbuff, recvcounts, rdispls};
   struct group *group = group_of_thread();
   ncclResult_t result = group_enter_call(group, comm);
-  if (result == ncclSuccess) result = all_to_all_v_add(comm, comm->world, &sends, &receives, datatype, stream);
+  if (result == ncclSuccess)
+    result = all_to_all_v_add(comm, comm->world, &sends, &receives, datatype, stream);
   return REPORTED(group_leave_call(group, result));
 }
 TWIN(ncclAlltoAllv);
@@ -158,7 +161,8 @@ static ncclResult_t simulate_end(ncclSimInfo_t *simInfo) {
   TRY(group_end(group_of_thread(), &estimate));
   REQUIRE(simInfo);
   if (simInfo->magic != fresh.magic || simInfo->size < sizeof fresh)
-    return fail(ncclInvalidArgument, "simInfo has a wrong magic or size: start from NCCL_SIM_INFO_INITIALIZER");
+    return fail(ncclInvalidArgument,
+                "simInfo has a wrong magic or size: start from NCCL_SIM_INFO_INITIALIZER");
   simInfo->estimatedTime = estimate;
   return ncclSuccess;
 }

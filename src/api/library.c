@@ -45,7 +45,8 @@ static ncclResult_t release(void *ptr) {
   bool owned = !ptr;
   for (tuttiPlatform_t kind = tuttiPlatformCpu; kind <= tuttiPlatformHip && !owned; kind++)
     if (platform_of(kind)) TRY(platform_of(kind)->user_free(ptr, &owned));
-  return owned ? ncclSuccess : fail(ncclInvalidArgument, "ptr is not from ncclMemAlloc, or was freed already");
+  return owned ? ncclSuccess
+               : fail(ncclInvalidArgument, "ptr is not from ncclMemAlloc, or was freed already");
 }
 
 ncclResult_t ncclMemFree(void *ptr) { return REPORTED(release(ptr)); }

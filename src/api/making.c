@@ -24,7 +24,8 @@ ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId *uniqueId) {
   struct settings settings = comm->settings;
   settings.comm_id[0] = '\0';
   comm_release(comm);
-  return REPORTED(uniqueId ? rendezvous_make_id(&settings, uniqueId) : fail(ncclInvalidArgument, "uniqueId is NULL"));
+  return REPORTED(uniqueId ? rendezvous_make_id(&settings, uniqueId)
+                           : fail(ncclInvalidArgument, "uniqueId is NULL"));
 }
 TWIN(ncclCommGetUniqueId);
 
@@ -129,7 +130,8 @@ static ncclResult_t hold_parent(ncclComm_t comm, ncclComm_t *newcomm) {
   return comm_hold_ready(comm);
 }
 
-static ncclResult_t split(ncclComm_t comm, int color, int key, ncclComm_t *newcomm, const ncclConfig_t *config) {
+static ncclResult_t split(ncclComm_t comm, int color, int key, ncclComm_t *newcomm,
+                          const ncclConfig_t *config) {
   TRY(check_range("color", color, NCCL_SPLIT_NOCOLOR, INT_MAX));
   TRY(hold_parent(comm, newcomm));
   struct origin origin = {.kind = ORIGIN_SPLIT, .parent = comm, .color = color, .key = key, .ordinal = -1};
@@ -149,8 +151,8 @@ static ncclResult_t shrink(ncclComm_t comm, const int *excludeRanksList, int cou
   for (int i = 0; i < count; i++) {
     TRY(check_range("an entry of excludeRanksList", excludeRanksList[i], 0, (int)comm->size - 1));
     if ((uint32_t)excludeRanksList[i] == comm->rank)
-      return fail(ncclInvalidArgument, "excludeRanksList holds the caller, rank %u; only those that stay call",
-                  comm->rank);
+      return fail(ncclInvalidArgument,
+                  "excludeRanksList holds the caller, rank %u; only those that stay call", comm->rank);
   }
   if (flags == NCCL_SHRINK_ABORT) TRY(comm_revoke(comm));
   struct origin origin = {.kind = ORIGIN_SPLIT, .parent = comm, .ordinal = -1};
@@ -160,8 +162,8 @@ static ncclResult_t shrink(ncclComm_t comm, const int *excludeRanksList, int cou
   return start(&origin, config, newcomm);
 }
 
-ncclResult_t ncclCommShrink(ncclComm_t comm, int *excludeRanksList, int excludeRanksCount, ncclComm_t *newcomm,
-                            ncclConfig_t *config, int shrinkFlags) {
+ncclResult_t ncclCommShrink(ncclComm_t comm, int *excludeRanksList, int excludeRanksCount,
+                            ncclComm_t *newcomm, ncclConfig_t *config, int shrinkFlags) {
   ncclResult_t result = hold_parent(comm, newcomm);
   if (result == ncclSuccess)
     result = released(comm, shrink(comm, excludeRanksList, excludeRanksCount, newcomm, config, shrinkFlags));

@@ -107,7 +107,8 @@ ncclResult_t ncclCommDeregister(ncclComm_t comm, void *handle) {
 }
 TWIN(ncclCommDeregister);
 
-ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buff, size_t size, ncclWindow_t *win, int winFlags) {
+ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buff, size_t size, ncclWindow_t *win,
+                                    int winFlags) {
   (void)winFlags;
   if (!buff && size) return REPORTED(fail(ncclInvalidArgument, "buff is NULL"));
   BEGIN_QUERY(win);

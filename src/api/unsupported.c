@@ -22,8 +22,8 @@ ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t win, void **outUser
 TWIN(ncclWinGetUserPtr);
 
 ncclResult_t ncclPutSignal(const void *localbuff, size_t count, ncclDataType_t datatype, int peer,
-                           ncclWindow_t peerWin, size_t peerWinOffset, int sigIdx, int ctx, unsigned int flags,
-                           ncclComm_t comm, tuttiStream_t stream) {
+                           ncclWindow_t peerWin, size_t peerWinOffset, int sigIdx, int ctx,
+                           unsigned int flags, ncclComm_t comm, tuttiStream_t stream) {
   return REFUSE(ONE_SIDED);
 }
 TWIN(ncclPutSignal);
@@ -79,4 +79,6 @@ DEVICE_SIDE_VALUE(int, ncclLLA2ACalcSlots, -1);
 EXPORTED ncclResult_t ncclCommDump(void) __asm__(
     "_Z12ncclCommDumpP8ncclCommRSt13unordered_mapINSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEES7_"
     "St4hashIS7_ESt8equal_toIS7_ESaISt4pairIKS7_S7_EEE");
-ncclResult_t ncclCommDump(void) { return REFUSE("dumping into a C++ map (see tuttiCommReport) is not supported"); }
+ncclResult_t ncclCommDump(void) {
+  return REFUSE("dumping into a C++ map (see tuttiCommReport) is not supported");
+}

@@ -114,8 +114,9 @@ static double track_estimate(const struct agenda *agenda, uint32_t track) {
   for (uint32_t at = agenda->tracks[track].first; at != NO_OP; at = agenda->batch.ops[at].next) {
     const struct op *op = &agenda->batch.ops[at];
     const struct binding *binding = binding_of(op);
-    struct plan_request request = {
-        .kind = binding->script.parts_at ? CALL_ALL_TO_ALL : signature_kind(op->signature), .bytes = op->bytes};
+    struct plan_request request = {.kind = binding->script.parts_at ? CALL_ALL_TO_ALL
+                                                                    : signature_kind(op->signature),
+                                   .bytes = op->bytes};
     total += plan_estimate(binding->layout, &request);
   }
   return total;

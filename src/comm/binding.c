@@ -48,7 +48,8 @@ static ncclResult_t list_drains(const struct transport *transport, const struct 
       const struct step *step = &plan->steps[at];
       for (uint32_t target = 0; target < step->target_count; target++) {
         uint32_t end = step->ends[step->source_count + target];
-        if (end == USER_BUFFER || listed[end] || !sends_remotely(transport, team, &plan->links[end])) continue;
+        if (end == USER_BUFFER || listed[end] || !sends_remotely(transport, team, &plan->links[end]))
+          continue;
         listed[end] = true;
         links[next++] = links[end];
       }

@@ -68,7 +68,8 @@ static ncclResult_t check_alive(const struct ncclComm *comm) {
 static ncclResult_t check_set_up(const struct ncclComm *comm) {
   enum comm_phase phase = comm->phase;
   if (phase == COMM_SETTING_UP)
-    return fail(ncclInvalidArgument, "comm is still being set up: end the group, or poll ncclCommGetAsyncError");
+    return fail(ncclInvalidArgument,
+                "comm is still being set up: end the group, or poll ncclCommGetAsyncError");
   return phase == COMM_SET_UP_FAILED ? fail_with_cause(&comm->setup_failure) : ncclSuccess;
 }
 
@@ -96,11 +97,13 @@ static __attribute__((cold)) ncclResult_t explain_unusable(struct ncclComm *comm
   TRY(check_set_up(comm));
   TRY(health_error(comm->health));
   if (comm->phase == COMM_READY) return ncclSuccess;
-  return fail(ncclInvalidUsage, "the communicator was %s", comm->phase == COMM_REVOKED ? "revoked" : "finalized");
+  return fail(ncclInvalidUsage, "the communicator was %s",
+              comm->phase == COMM_REVOKED ? "revoked" : "finalized");
 }
 
 ncclResult_t comm_check_usable(struct ncclComm *comm) {
-  bool fine = comm->ending == COMM_LIVES && comm->phase == COMM_READY && !health_in_doubt(comm->transport.board);
+  bool fine =
+      comm->ending == COMM_LIVES && comm->phase == COMM_READY && !health_in_doubt(comm->transport.board);
   return fine ? ncclSuccess : explain_unusable(comm);
 }
 

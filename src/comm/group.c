@@ -6,7 +6,9 @@
 
 static _Thread_local struct group own_group;
 
-struct group *group_of_thread(void) { return &own_group; }
+struct group *group_of_thread(void) {
+  return &own_group;
+}
 
 static struct ncclComm *comm_of(struct batch *batch) {
   return (struct ncclComm *)((char *)batch - offsetof(struct ncclComm, agenda.batch));
@@ -19,7 +21,8 @@ static int by_platform_and_job(const void *left, const void *right) {
   struct batch *a = *(struct batch *const *)left, *b = *(struct batch *const *)right;
   int platforms = (int)b->device->platform->kind - (int)a->device->platform->kind;
   if (platforms) return platforms;
-  return a->job != b->job ? (a->job > b->job) - (a->job < b->job) : (int)comm_of(a)->rank - (int)comm_of(b)->rank;
+  return a->job != b->job ? (a->job > b->job) - (a->job < b->job)
+                          : (int)comm_of(a)->rank - (int)comm_of(b)->rank;
 }
 
 /* Some ranks have stopped by themselves, and the others with them. Those are left in the middle of an

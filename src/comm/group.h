@@ -8,8 +8,8 @@ enum { MAX_GROUP_DEPTH = 1 << 16 };
 
 struct group {
   uint32_t depth;
-  ncclResult_t failure;    /* of a call in it: then nothing of it runs */
-  struct ncclComm *comms;  /* those that it drives, newest first */
+  ncclResult_t failure;   /* of a call in it: then nothing of it runs */
+  struct ncclComm *comms; /* those that it drives, newest first */
   struct setups setups;
 };
 
@@ -25,6 +25,8 @@ ncclResult_t group_enter_call(struct group *group, struct ncclComm *comm);
 ncclResult_t group_leave_call(struct group *group, ncclResult_t result);
 
 /* For setup_start. */
-static inline struct setups *group_setups(struct group *group) { return group->depth ? &group->setups : NULL; }
+static inline struct setups *group_setups(struct group *group) {
+  return group->depth ? &group->setups : NULL;
+}
 
 #endif

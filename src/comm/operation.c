@@ -68,7 +68,8 @@ static ncclResult_t use_fold(struct op *op, struct ncclComm *comm, const struct 
   op->type = (uint8_t)call->type;
   op->fold_op = (uint8_t)call->op;
   if (comm->mixed_fp8 && (call->type == ncclFloat8e4m3 || call->type == ncclFloat8e5m2))
-    return fail(ncclInvalidUsage, "fp8 cannot be reduced here: some ranks encode it as FNUZ, and some as OCP");
+    return fail(ncclInvalidUsage,
+                "fp8 cannot be reduced here: some ranks encode it as FNUZ, and some as OCP");
   if ((unsigned)call->op < ncclNumOps) return ncclSuccess;
   struct scalar scalar;
   TRY(scalars_find(&comm->scalars, call->op, &scalar));
@@ -86,7 +87,8 @@ ncclResult_t collective_make_op(struct ncclComm *comm, struct team *team, const 
   const struct traits *traits = &kind_traits[call->kind];
   TRY(check_type(call->type));
   TRY(check_rank("root", call->root, team->size));
-  TRY(check_count("count", call->count, call->type, (traits->input | traits->output) & HAS_BLOCKS ? team->size : 1));
+  TRY(check_count("count", call->count, call->type,
+                  (traits->input | traits->output) & HAS_BLOCKS ? team->size : 1));
   bool at_root = (uint32_t)call->root == team->member;
   uint64_t bytes = call->count * type_bytes(call->type);
   *op = (struct op){.input = call->input,
@@ -103,8 +105,8 @@ ncclResult_t collective_make_op(struct ncclComm *comm, struct team *team, const 
   if (call->kind == CALL_BROADCAST && at_root && call->input == call->output) op->output_bytes = 0;
 
   bool own_scalars = op->fold_op == FOLD_PREMULSUM;
-  struct plan_request request = {call->kind, bytes,
-                                 own_scalars || (op->fold_op == FOLD_AVG && type_is_float(op->type)), own_scalars};
+  struct plan_request request = {
+      call->kind, bytes, own_scalars || (op->fold_op == FOLD_AVG && type_is_float(op->type)), own_scalars};
   struct plan_choice choice = plan_choose(team->layout, &request);
   const struct binding *binding;
   TRY(team_bind(team, &comm->transport, call->kind, choice.variant, (uint32_t)call->root, &binding));
@@ -127,7 +129,8 @@ ncclResult_t message_add(struct ncclComm *comm, bool sending, void *buffer, size
   TRY(check_count("count", count, type, 1));
   uint64_t bytes = count * type_bytes(type);
   TRY(check_buffer(sending ? "sendbuff" : "recvbuff", buffer, bytes));
-  uint32_t other = (uint32_t)peer, sender = sending ? comm->rank : other, receiver = sending ? other : comm->rank;
+  uint32_t other = (uint32_t)peer, sender = sending ? comm->rank : other,
+           receiver = sending ? other : comm->rank;
   struct op op = {.input = sending ? buffer : NULL,
                   .output = sending ? NULL : buffer,
                   .bytes = bytes,
@@ -138,14 +141,16 @@ ncclResult_t message_add(struct ncclComm *comm, bool sending, void *buffer, size
                   .element_bytes = (uint8_t)type_bytes(type)};
   const struct binding *binding;
   TRY(team_bind(comm->world, &comm->transport, CALL_MESSAGE, sending, other, &binding));
-  use_plan(&op, plan_choose(comm->world->layout, &(struct plan_request){.kind = CALL_MESSAGE, .bytes = bytes}),
+  use_plan(&op,
+           plan_choose(comm->world->layout, &(struct plan_request){.kind = CALL_MESSAGE, .bytes = bytes}),
            binding);
   return agenda_add(&comm->agenda, &op, message_track(other, sending), stream);
 }
 
 static ncclResult_t read_pieces(const struct pieces *pieces, bool sending, ncclDataType_t type,
                                 uint32_t members, struct extent *extents, uint64_t *longest) {
-  const char *counts = sending ? "sendcounts" : "recvcounts", *displacements = sending ? "sdispls" : "rdispls";
+  const char *counts = sending ? "sendcounts" : "recvcounts",
+             *displacements = sending ? "sdispls" : "rdispls";
   TRY(check_buffer(counts, pieces->counts, members));
   TRY(check_buffer(displacements, pieces->displacements, members));
   for (uint32_t i = 0; i < members; i++) {

@@ -49,7 +49,8 @@ static ncclResult_t meet(struct setup *setup, const struct patience *patience, s
     TRY(rendezvous_share_id(origin->parent->control, setup->ticket, origin->has_id ? &origin->id : NULL,
                             patience, &id));
   arrival.failure = introduce(setup->comm, &arrival);
-  if (origin->kind != ORIGIN_SPLIT) return rendezvous_join(&arrival, &id, origin->rank, origin->size, control);
+  if (origin->kind != ORIGIN_SPLIT)
+    return rendezvous_join(&arrival, &id, origin->rank, origin->size, control);
   return rendezvous_split(&arrival, origin->parent->control, setup->ticket, origin->excluded, origin->color,
                           origin->key, control);
 }
@@ -79,8 +80,9 @@ static void log_ready(const struct ncclComm *comm) {
   char links[512];
   struct text text = text_over(links, sizeof links);
   transport_describe(&comm->transport, &text);
-  log_info("%s%srank %u of %u is ready on %s device %d: %s", comm->config.name, comm->config.name[0] ? ": " : "",
-           comm->rank, comm->size, comm->device->platform->name, comm->device->ordinal, links);
+  log_info("%s%srank %u of %u is ready on %s device %d: %s", comm->config.name,
+           comm->config.name[0] ? ": " : "", comm->rank, comm->size, comm->device->platform->name,
+           comm->device->ordinal, links);
 }
 
 static ncclResult_t equip(struct ncclComm *comm, const struct patience *patience) {
@@ -153,7 +155,8 @@ static ncclResult_t conclude(struct setup *setup) {
 
 static ncclResult_t make_setup(const struct origin *origin, const ncclConfig_t *config, struct setup **out) {
   struct setup *setup = calloc(1, sizeof *setup);
-  ncclResult_t result = setup ? comm_create(config, origin->parent, origin->ordinal, &setup->comm) : fail_memory();
+  ncclResult_t result =
+      setup ? comm_create(config, origin->parent, origin->ordinal, &setup->comm) : fail_memory();
   if (result != ncclSuccess) {
     free(origin->excluded);
     free(setup);

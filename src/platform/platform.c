@@ -42,7 +42,8 @@ static ncclResult_t choose_forced(tuttiPlatform_t kind, const struct platform **
   *platform = platform_of(kind);
   if (!*platform) return fail(ncclInvalidUsage, "this library was built without the %s platform", name);
   TRY((*platform)->count_devices(&count, &absence));
-  return count ? ncclSuccess : fail(ncclUnhandledCudaError, "the %s platform has no device: %s", name, absence);
+  return count ? ncclSuccess
+               : fail(ncclUnhandledCudaError, "the %s platform has no device: %s", name, absence);
 }
 
 static bool in_use(tuttiPlatform_t kind) { return platform_of(kind) && platform_of(kind)->in_use(); }

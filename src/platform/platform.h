@@ -53,8 +53,9 @@ struct batch {
   uint32_t stream_count;
   uint64_t job; /* equal for the ranks of one communicator */
   struct network_poller poller;
-  bool crowded; /* the host has more ranks than processors for them, so waiters yield at once */
-  bool stopped; /* set by a platform that runs ops before it returns: the engine gave up */
+  struct network *network; /* if an op uses it: a GPU then calls network_expect before it launches */
+  bool crowded;            /* the host has more ranks than processors for them, so waiters yield at once */
+  bool stopped;            /* set by a platform that runs ops before it returns: the engine gave up */
 };
 
 /* Each function may be called from any thread, and leaves the thread's current device as it was. */

@@ -105,9 +105,10 @@ static ncclResult_t refuse_shared_gpu(const struct control *control, const struc
     struct rank_facts facts = rank_facts_of(control, other);
     if (other != rank && gpu_key(&facts) == gpu_key(own) &&
         control_card(control, other)->host == control_card(control, rank)->host)
-      return fail(ncclInvalidUsage,
-                  "rank %u and rank %u are on the same GPU, %s; set NCCL_MULTI_RANK_GPU_ENABLE=1 to allow that",
-                  MIN(rank, other), MAX(rank, other), own->device.bus_id);
+      return fail(
+          ncclInvalidUsage,
+          "rank %u and rank %u are on the same GPU, %s; set NCCL_MULTI_RANK_GPU_ENABLE=1 to allow that",
+          MIN(rank, other), MAX(rank, other), own->device.bus_id);
   }
   return ncclSuccess;
 }

@@ -30,7 +30,8 @@ struct census {
 };
 
 /* Fails if this rank shares a GPU without leave. */
-ncclResult_t census_take(const struct control *control, const struct settings *settings, struct census *census);
+ncclResult_t census_take(const struct control *control, const struct settings *settings,
+                         struct census *census);
 
 static inline bool census_needs_network(const struct census *census) {
   return census->most_on_a_host < census->ranks || (!census->shared_memory && census->ranks > 1);

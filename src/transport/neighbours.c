@@ -177,7 +177,8 @@ static ncclResult_t take_offer(struct meeting *meeting, uint32_t index) {
   TRY(control_await(meeting->control, neighbour->rank, TAG_OFFER, meeting->patience, offer));
   if (!offer->passed.count || fstat(offer->passed.each[0], &memfd) != 0 ||
       (size_t)memfd.st_size != meeting->inbox_bytes * meeting->neighbours->count)
-    return fail(ncclRemoteError, "rank %u offered shared memory of another size than agreed", neighbour->rank);
+    return fail(ncclRemoteError, "rank %u offered shared memory of another size than agreed",
+                neighbour->rank);
   if (neighbour->medium == MEDIUM_PEER_MEMORY) {
     import_arena(meeting, neighbour, offer);
     uint8_t reached = neighbour->outbox != NULL;

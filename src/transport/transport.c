@@ -21,7 +21,8 @@ static ncclResult_t make_engine_memory(struct transport *transport, struct devic
   size_t channels = memory->geometry.channels;
   size_t cursors_at = WORD_SPACING + channels * memory->counter_count * sizeof(struct counter);
   void *block;
-  TRY(device->platform->allocate(device, cursors_at + channels * memory->cursor_count * CURSOR_BYTES, &block));
+  TRY(device->platform->allocate(device, cursors_at + channels * memory->cursor_count * CURSOR_BYTES,
+                                 &block));
   memory->state = block;
   memory->counters = (struct counter *)((uint8_t *)block + WORD_SPACING);
   memory->cursors = (uint8_t *)block + cursors_at;
@@ -60,8 +61,10 @@ struct link transport_lines(const struct transport *transport, uint32_t peer, bo
 void transport_describe(const struct transport *transport, struct text *text) {
   const struct neighbours *neighbours = &transport->neighbours;
   uint32_t by_medium[MEDIUM_PEER_MEMORY + 1] = {0};
-  for (uint32_t i = 0; i < neighbours->count; i++) by_medium[neighbours->each[i].medium] += i != neighbours->own;
-  text_add(text, "%u channels of %u slots of %u bytes; %u peers through peer memory, %u through shared memory",
+  for (uint32_t i = 0; i < neighbours->count; i++)
+    by_medium[neighbours->each[i].medium] += i != neighbours->own;
+  text_add(text,
+           "%u channels of %u slots of %u bytes; %u peers through peer memory, %u through shared memory",
            neighbours->geometry.channels, neighbours->geometry.depth, neighbours->geometry.slot_bytes,
            by_medium[MEDIUM_PEER_MEMORY], by_medium[MEDIUM_HOST_MEMORY]);
   if (!transport->network) return;
