@@ -93,7 +93,7 @@ struct platform {
   ncclResult_t (*import_arena)(struct device *device, const struct device_facts *owner,
                                const struct arena_handle *handle, int descriptor, void **memory);
   /* GPU memory that a NIC may reach, with a dma-buf for it (the caller's to close) or -1 where the driver has
-   * none. May be asked for while kernels run or a stream captures. */
+   * none. May be asked for while kernels run or a stream captures, and so is not zeroed. */
   ncclResult_t (*allocate_for_nic)(struct device *device, size_t bytes, void **memory, int *dma_buf);
 
   /* Runs a group's batches on this platform, which come ordered by job. A GPU returns once they are launched,

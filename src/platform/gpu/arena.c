@@ -1,0 +1,156 @@
+/* GPU memory that peers write. Where the vendor cannot share it by descriptor, it goes by IPC handle, and
+ * the owner must outlast its importers. The descriptor is then the writing end of a pipe: each importer holds
+ * it, so the owner's end hangs up when the last of them has closed or died. */
+#include "platform/gpu/gpu.h"
+
+#include "base/descriptor.h"
+#include "base/util.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+/* A smaller allocation may be part of a larger one, which its IPC handle would give away whole. */
+#define IPC_GRANULE (2 * MIB)
+
+enum sharing { BY_DESCRIPTOR = 1, BY_IPC_HANDLE };
+
+struct ticket {
+  uint64_t sharing;
+  struct ipc_handle ipc;
+  /* IPC handles do not work in the process that made them. There, the rest serves. */
+  uint64_t process;
+  void *address;
+  struct place place;
+};
+
+_Static_assert(sizeof(struct ticket) <= sizeof((struct arena_handle *)0)->opaque, "a ticket fits its handle");
+
+/* Process ids repeat between containers, and the kernel's random bytes between a parent and its fork. */
+static uint64_t this_process(void) {
+  pid_t id = getpid();
+  return hash_bytes(hash_bytes(HASH_START, (const void *)getauxval(AT_RANDOM), 16), &id, sizeof id);
+}
+
+static ncclResult_t open_pipe(int ends[2]) {
+  descriptors_lock();
+  if (pipe2(ends, O_CLOEXEC) != 0) ends[0] = ends[1] = -1;
+  descriptor_adopt(ends[0]);
+  return descriptors_unlock_adopting(ends[1]) < 0 ? fail_errno("cannot make a pipe") : ncclSuccess;
+}
+
+static ncclResult_t export_by_ipc(struct gpu *gpu, size_t bytes, struct ticket *ticket, int *descriptor) {
+  int ends[2];
+  TRY(open_pipe(ends));
+  *descriptor = ends[1];
+  ncclResult_t result =
+      driver_check(gpu->vendor, gpu->vendor->allocate_coherent(&ticket->address, bytes), "allocate queues");
+  if (result != ncclSuccess) {
+    descriptor_close(&ends[0]);
+    return result;
+  }
+  struct holding loan = {.release = gpu_release_allocation,
+                         .address = ticket->address,
+                         .descriptor = ends[0],
+                         .is_on_loan = true};
+  ticket->sharing = BY_IPC_HANDLE;
+  result = GPU_CALL(gpu, "export GPU memory", ipc_export, &ticket->ipc, ticket->address);
+  if (result == ncclSuccess) return gpu_hold(gpu, loan);
+  gpu_release_allocation(gpu, &loan);
+  descriptor_close(&ends[0]);
+  return fail(result, "%s%s", error_text(), gpu->vendor->sharing_hint);
+}
+
+static ncclResult_t export_arena(struct gpu *gpu, size_t bytes, void **memory, struct arena_handle *handle,
+                                 int *descriptor) {
+  struct ticket ticket;
+  memset(&ticket, 0, sizeof ticket);
+  ticket.sharing = BY_DESCRIPTOR;
+  ticket.process = this_process();
+  ticket.place.ordinal = gpu->place.ordinal;
+  ticket.place.context = gpu->place.context;
+  if (gpu->vendor->create_mapping) TRY(gpu->vendor->create_mapping(gpu, &bytes, &ticket.address, descriptor));
+  if (*descriptor < 0) {
+    bytes = round_up(bytes, IPC_GRANULE);
+    TRY(export_by_ipc(gpu, bytes, &ticket, descriptor));
+  }
+  gpu_count_bytes(gpu, bytes);
+  *memory = ticket.address;
+  *handle = (struct arena_handle){.bytes = bytes};
+  memcpy(handle->opaque, &ticket, sizeof ticket);
+  return gpu_zero(gpu, *memory, bytes);
+}
+
+ncclResult_t gpu_export_arena(struct device *device, size_t bytes, void **memory, struct arena_handle *handle,
+                              int *descriptor) {
+  struct visit visit;
+  *descriptor = -1;
+  TRY(gpu_visit(&visit, gpu_of(device)));
+  ncclResult_t result = export_arena(gpu_of(device), bytes, memory, handle, descriptor);
+  if (result != ncclSuccess) descriptor_close(descriptor);
+  return visit_end(&visit, result);
+}
+
+/* A GPU that is hidden from this process may still be within reach: the import will tell. */
+static ncclResult_t check_reach(struct gpu *gpu, const struct device_facts *owner) {
+  const struct device_facts *own = &gpu->device.facts;
+  if (owner->platform != own->platform) return fail(ncclInvalidUsage, "the peer's GPU is another vendor's");
+  if (memcmp(owner->uuid, own->uuid, sizeof own->uuid) == 0) return ncclSuccess;
+  int count = 0, can = 1;
+  TRY(GPU_CALL(gpu, "count the GPUs", device_count, &count));
+  for (int ordinal = 0; ordinal < count; ordinal++) {
+    char bus_id[sizeof own->bus_id] = "";
+    TRY(GPU_CALL(gpu, "tell a GPU's PCI address", bus_id, bus_id, sizeof bus_id - 1, ordinal));
+    if (strncasecmp(bus_id, owner->bus_id, sizeof bus_id) == 0)
+      TRY(GPU_CALL(gpu, "tell which GPUs are peers", can_reach, &can, gpu->place.ordinal, ordinal));
+  }
+  if (can) return ncclSuccess;
+  return fail(ncclUnhandledCudaError, "GPU %s has no peer access to GPU %.15s", own->bus_id, owner->bus_id);
+}
+
+static void release_import(struct gpu *gpu, struct holding *holding) {
+  if (holding->address) GPU_ATTEMPT(gpu, ipc_close, holding->address);
+}
+
+static ncclResult_t reach_within_process(struct gpu *gpu, struct place owner) {
+  if (owner.ordinal == gpu->place.ordinal) return ncclSuccess;
+  int result = gpu->vendor->enable_peer(owner);
+  if (driver_accepts(gpu->vendor, result) || result == DRIVER_PEER_ALREADY_ENABLED) return ncclSuccess;
+  return driver_check(gpu->vendor, result, "enable peer access");
+}
+
+static ncclResult_t import_by_ipc(struct gpu *gpu, const struct ticket *ticket, int descriptor,
+                                  void **memory) {
+  struct holding holding = {.release = release_import};
+  holding.descriptor = DESCRIPTOR(fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
+  if (holding.descriptor < 0) return fail_errno("cannot hold on to a peer's GPU memory");
+  ncclResult_t result = ticket->process == this_process()
+                            ? reach_within_process(gpu, ticket->place)
+                            : GPU_CALL(gpu, "import a peer's GPU memory", ipc_open, &holding.address,
+                                       ticket->ipc, IPC_ENABLE_PEER);
+  if (result != ncclSuccess) {
+    descriptor_close(&holding.descriptor);
+    return fail(result, "%s%s", error_text(), gpu->vendor->sharing_hint);
+  }
+  *memory = holding.address ? holding.address : ticket->address;
+  return gpu_hold(gpu, holding);
+}
+
+static ncclResult_t import_arena(struct gpu *gpu, const struct device_facts *owner,
+                                 const struct arena_handle *handle, int descriptor, void **memory) {
+  struct ticket ticket;
+  memcpy(&ticket, handle->opaque, sizeof ticket);
+  TRY(check_reach(gpu, owner));
+  if (ticket.sharing == BY_IPC_HANDLE) return import_by_ipc(gpu, &ticket, descriptor, memory);
+  if (ticket.sharing == BY_DESCRIPTOR && gpu->vendor->open_mapping)
+    return gpu->vendor->open_mapping(gpu, handle->bytes, descriptor, memory);
+  return fail(ncclRemoteError, "a peer's handle for its GPU memory is malformed");
+}
+
+ncclResult_t gpu_import_arena(struct device *device, const struct device_facts *owner,
+                              const struct arena_handle *handle, int descriptor, void **memory) {
+  struct visit visit;
+  TRY(gpu_visit(&visit, gpu_of(device)));
+  return visit_end(&visit, import_arena(gpu_of(device), owner, handle, descriptor, memory));
+}

@@ -1,0 +1,179 @@
+/* The adapter for NVIDIA's driver API. */
+#include "platform/gpu/gpu.h"
+
+#include "base/descriptor.h"
+#include "base/shared_library.h"
+#include "base/util.h"
+
+#include <cuda.h>
+#include <fcntl.h>
+#include <stdio.h>
+
+#define CUDA_CALLS(X)                                                                                        \
+  X(cuInit)                                                                                                  \
+  X(cuGetErrorString)                                                                                        \
+  X(cuCtxGetCurrent)                                                                                         \
+  X(cuCtxSetCurrent)                                                                                         \
+  X(cuCtxGetDevice)                                                                                          \
+  X(cuCtxEnablePeerAccess)                                                                                   \
+  X(cuDevicePrimaryCtxRetain)                                                                                \
+  X(cuMemGetAllocationGranularity)                                                                           \
+  X(cuMemCreate)                                                                                             \
+  X(cuMemRelease)                                                                                            \
+  X(cuMemAddressReserve)                                                                                     \
+  X(cuMemAddressFree)                                                                                        \
+  X(cuMemMap)                                                                                                \
+  X(cuMemUnmap)                                                                                              \
+  X(cuMemSetAccess)                                                                                          \
+  X(cuMemExportToShareableHandle)                                                                            \
+  X(cuMemImportFromShareableHandle)
+
+#define DECLARE_OWN(name) __typeof__(name) *(name);
+static struct { CUDA_CALLS(DECLARE_OWN) } own;
+static struct driver driver;
+
+static void load(void **library, const char **absence) {
+  *library = shared_library_open("libcuda", (const char *const[]){"libcuda.so.1", NULL});
+  if (!*library) *absence = "libcuda.so.1 was not found";
+}
+
+static const char *bind_own(void *library) {
+#define BIND_OWN(name)                                                                                       \
+  if (!SHARED_LIBRARY_BIND(library, own.name, #name)) return #name;
+  CUDA_CALLS(BIND_OWN)
+  return NULL;
+}
+
+static bool in_use(void) {
+  void *library = shared_library_mapped("libcuda");
+  __typeof__(cuCtxGetCurrent) *current;
+  CUcontext context;
+  return library && SHARED_LIBRARY_BIND(library, current, "cuCtxGetCurrent") &&
+         current(&context) == CUDA_SUCCESS;
+}
+
+static int start(const char **absence) {
+  CUresult result = own.cuInit(0);
+  if (result == CUDA_ERROR_STUB_LIBRARY) *absence = "libcuda.so.1 is the toolkit's stub";
+  if (result == CUDA_ERROR_NO_DEVICE) *absence = "the driver shows no GPU";
+  return result;
+}
+
+static const char *explain(int result) {
+  const char *text = NULL;
+  return own.cuGetErrorString(result, &text) == CUDA_SUCCESS && text ? text : "unknown error";
+}
+
+/* A primary context stays retained, since the kernels loaded into it are kept too. */
+static int find(int ordinal, struct place *place) {
+  CUcontext context = NULL;
+  CUresult result = ordinal < 0 ? own.cuCtxGetCurrent(&context) : CUDA_SUCCESS;
+  place->ordinal = MAX(ordinal, 0);
+  if (result == CUDA_SUCCESS)
+    result = context ? own.cuCtxGetDevice(&place->ordinal)
+                     : own.cuDevicePrimaryCtxRetain(&context, place->ordinal);
+  place->context = context;
+  return result;
+}
+
+static int move(struct place to, struct place *from) {
+  CUcontext current = NULL;
+  CUresult result = own.cuCtxGetCurrent(&current);
+  *from = (struct place){.context = current};
+  return result != CUDA_SUCCESS || current == to.context ? result : own.cuCtxSetCurrent(to.context);
+}
+
+static int describe(int ordinal, char *target, struct device_facts *facts) {
+  (void)facts;
+  int major = 0, minor = 0;
+  int result = driver.attribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ordinal);
+  if (!result) result = driver.attribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, ordinal);
+  snprintf(target, TARGET_BYTES, "sm_%d%d", major, minor);
+  return result;
+}
+
+static int allocate_coherent(void **memory, size_t bytes) { return driver.allocate(memory, bytes); }
+static int enable_peer(struct place peer) { return own.cuCtxEnablePeerAccess(peer.context, 0); }
+
+static void release_mapping(struct gpu *gpu, struct holding *holding) {
+  (void)gpu;
+  own.cuMemUnmap((CUdeviceptr)holding->address, holding->bytes);
+  own.cuMemAddressFree((CUdeviceptr)holding->address, holding->bytes);
+}
+
+/* Takes over the handle: from here on, the mapping keeps the memory alive. */
+static ncclResult_t map(struct gpu *gpu, CUmemGenericAllocationHandle handle, size_t bytes, void **memory) {
+  CUmemAccessDesc access = {.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = gpu->place.ordinal},
+                            .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  CUdeviceptr address = 0;
+  CUresult result = own.cuMemAddressReserve(&address, bytes, 0, 0, 0);
+  if (result == CUDA_SUCCESS) result = own.cuMemMap(address, bytes, 0, handle, 0);
+  if (result == CUDA_SUCCESS) result = own.cuMemSetAccess(address, bytes, &access, 1);
+  own.cuMemRelease(handle);
+  struct holding holding = {
+      .release = release_mapping, .address = (void *)address, .bytes = bytes, .descriptor = -1};
+  if (result != CUDA_SUCCESS && address) release_mapping(gpu, &holding);
+  TRY(driver_check(gpu->vendor, result, "map shared GPU memory"));
+  *memory = holding.address;
+  return gpu_hold(gpu, holding);
+}
+
+static bool can_share_by_descriptor(int ordinal) {
+  int can = 0;
+  return driver.attribute(&can, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, ordinal) ==
+             0 &&
+         can;
+}
+
+static ncclResult_t create_mapping(struct gpu *gpu, size_t *bytes, void **memory, int *descriptor) {
+  if (!can_share_by_descriptor(gpu->place.ordinal)) return ncclSuccess;
+  CUmemAllocationProp properties = {
+      .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+      .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+      .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = gpu->place.ordinal}};
+  size_t granule = 0;
+  CUmemGenericAllocationHandle handle;
+  TRY(driver_check(gpu->vendor,
+                   own.cuMemGetAllocationGranularity(&granule, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+                   "tell the GPU's page size"));
+  *bytes = round_up(*bytes, granule);
+  TRY(driver_check(gpu->vendor, own.cuMemCreate(&handle, *bytes, &properties, 0), "allocate queues"));
+  int given = -1;
+  CUresult result =
+      own.cuMemExportToShareableHandle(&given, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+  if (result != CUDA_SUCCESS) own.cuMemRelease(handle);
+  TRY(driver_check(gpu->vendor, result, "export GPU memory"));
+  fcntl(given, F_SETFD, FD_CLOEXEC);
+  *descriptor = DESCRIPTOR(given);
+  return map(gpu, handle, *bytes, memory);
+}
+
+static ncclResult_t open_mapping(struct gpu *gpu, size_t bytes, int descriptor, void **memory) {
+  CUmemGenericAllocationHandle handle;
+  TRY(driver_check(gpu->vendor,
+                   own.cuMemImportFromShareableHandle(&handle, (void *)(intptr_t)descriptor,
+                                                      CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
+                   "import a peer's GPU memory"));
+  return map(gpu, handle, bytes, memory);
+}
+
+static const struct vendor nvidia = {.platform = &cuda_platform,
+                                     .images = &cuda_images,
+                                     .targets_option = "CMAKE_CUDA_ARCHITECTURES",
+                                     .sharing_hint = "",
+                                     .compute_units_attribute = CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+                                     .extra_end = 0,
+                                     .driver = &driver,
+                                     .load = load,
+                                     .bind = bind_own,
+                                     .start = start,
+                                     .explain = explain,
+                                     .find = find,
+                                     .move = move,
+                                     .describe = describe,
+                                     .allocate_coherent = allocate_coherent,
+                                     .enable_peer = enable_peer,
+                                     .create_mapping = create_mapping,
+                                     .open_mapping = open_mapping};
+
+GPU_PLATFORM(cuda_platform, tuttiPlatformCuda, "cuda", nvidia);

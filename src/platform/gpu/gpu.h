@@ -1,0 +1,120 @@
+/* A rank's GPU, and the functions from which each adapter makes its `struct platform`. */
+#ifndef TUTTI_PLATFORM_GPU_GPU_H
+#define TUTTI_PLATFORM_GPU_GPU_H
+
+#include "platform/gpu/kernels.h"
+#include "platform/gpu/order.h"
+#include "platform/gpu/pack.h"
+#include "platform/gpu/spill.h"
+
+#include <pthread.h>
+
+/* Something that a GPU object gives back when it closes. */
+struct holding {
+  struct holding *next;
+  void (*release)(struct gpu *gpu, struct holding *holding);
+  void *address;
+  size_t bytes;
+  int descriptor;  /* adopted, or -1; closed after the release */
+  bool is_on_loan; /* the descriptor hangs up once nobody else uses the memory */
+};
+
+struct gpu {
+  struct device device;
+  const struct vendor *vendor;
+  const struct driver *driver;
+  struct place place;
+  char target[TARGET_BYTES];
+  uint32_t compute_units;
+  const struct kernels *kernels;
+
+  pthread_mutex_t lock; /* guards the holdings */
+  struct holding *holdings;
+
+  struct order order;
+  struct pack pack;
+  struct spills spills;
+
+  /* The group that is being launched. */
+  struct batch *batch;
+  struct capture capture;
+  struct gpu *next_fused; /* the next rank in the same kernel */
+  bool leads_kernel;
+  struct spill *spill; /* of the kernel that it leads, or NULL */
+  size_t spill_at;
+};
+
+static inline struct gpu *gpu_of(struct device *device) { return (struct gpu *)device; }
+
+#define GPU_CALL(gpu, action, call, ...) driver_check((gpu)->vendor, (gpu)->driver->call(__VA_ARGS__), action)
+#define GPU_ATTEMPT(gpu, call, ...) driver_accepts((gpu)->vendor, (gpu)->driver->call(__VA_ARGS__))
+
+static inline ncclResult_t gpu_visit(struct visit *visit, const struct gpu *gpu) {
+  return visit_begin(visit, gpu->vendor, gpu->place);
+}
+
+/* The next three are for a thread that visits the GPU. */
+
+/* Keeps a copy of `holding`. If that fails, releases it at once. */
+ncclResult_t gpu_hold(struct gpu *gpu, struct holding holding);
+void gpu_release_allocation(struct gpu *gpu, struct holding *holding);
+ncclResult_t gpu_zero(struct gpu *gpu, void *memory, size_t bytes);
+void gpu_count_bytes(struct gpu *gpu, size_t bytes);
+
+/* The platform's functions. */
+ncclResult_t gpu_open(const struct vendor *vendor, int ordinal, const struct device *like,
+                      struct device **device);
+ncclResult_t gpu_prepare(struct device *device);
+ncclResult_t gpu_wait(struct device *device);
+void gpu_close(struct device *device, bool hurry);
+ncclResult_t gpu_allocate(struct device *device, size_t bytes, void **memory);
+ncclResult_t gpu_map_host(struct device *device, int descriptor, size_t offset, size_t bytes,
+                          struct host_memory *memory);
+ncclResult_t gpu_export_arena(struct device *device, size_t bytes, void **memory, struct arena_handle *handle,
+                              int *descriptor);
+ncclResult_t gpu_import_arena(struct device *device, const struct device_facts *owner,
+                              const struct arena_handle *handle, int descriptor, void **memory);
+ncclResult_t gpu_allocate_for_nic(struct device *device, size_t bytes, void **memory, int *dma_buf);
+ncclResult_t gpu_run(struct batch **batches, uint32_t count);
+ncclResult_t gpu_user_allocate(const struct vendor *vendor, size_t bytes, void **memory);
+ncclResult_t gpu_user_free(const struct vendor *vendor, void *memory, bool *owned);
+
+/* Starts the driver and finds a device's place; see `find`. */
+ncclResult_t gpu_find(const struct vendor *vendor, int ordinal, struct place *place);
+/* A device's facts and target, as far as they are known without its kernels. */
+ncclResult_t gpu_describe(const struct vendor *vendor, int ordinal, char *target, struct device_facts *facts);
+
+/* Defines a vendor's platform. The adapter has a function `in_use`. */
+#define GPU_PLATFORM(symbol, platform_kind, platform_name, vendor)                                           \
+  static ncclResult_t count_devices(int *count, const char **absence) {                                      \
+    return driver_count_devices(&(vendor), count, absence);                                                  \
+  }                                                                                                          \
+  static ncclResult_t open_device(int ordinal, const struct device *like, struct device **device) {          \
+    return gpu_open(&(vendor), ordinal, like, device);                                                       \
+  }                                                                                                          \
+  static ncclResult_t user_allocate(size_t bytes, void **memory) {                                           \
+    return gpu_user_allocate(&(vendor), bytes, memory);                                                      \
+  }                                                                                                          \
+  static ncclResult_t user_free(void *memory, bool *owned) {                                                 \
+    return gpu_user_free(&(vendor), memory, owned);                                                          \
+  }                                                                                                          \
+  const struct platform symbol = {.kind = (platform_kind),                                                   \
+                                  .name = (platform_name),                                                   \
+                                  .count_devices = count_devices,                                            \
+                                  .in_use = in_use,                                                          \
+                                  .open = open_device,                                                       \
+                                  .prepare = gpu_prepare,                                                    \
+                                  .wait = gpu_wait,                                                          \
+                                  .close = gpu_close,                                                        \
+                                  .allocate = gpu_allocate,                                                  \
+                                  .map_host = gpu_map_host,                                                  \
+                                  .export_arena = gpu_export_arena,                                          \
+                                  .import_arena = gpu_import_arena,                                          \
+                                  .allocate_for_nic = gpu_allocate_for_nic,                                  \
+                                  .run = gpu_run,                                                            \
+                                  .user_allocate = user_allocate,                                            \
+                                  .user_free = user_free}
+
+extern const struct platform cuda_platform, hip_platform;
+
+#endif

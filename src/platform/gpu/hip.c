@@ -1,0 +1,133 @@
+/* The adapter for AMD's HIP runtime. It must work with whichever of ROCm 5, 6 and 7 the program has loaded,
+ * so it includes no header of one of them, and uses only the calls and constants that they share. */
+#include "platform/gpu/gpu.h"
+
+#include "base/shared_library.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+  ATTRIBUTE_COMPUTE_UNITS = 63,
+  MEMORY_FINE_GRAINED = 1,
+  MEMORY_UNCACHED = 3,
+  FIRST_VERSION_WITH_UNCACHED = 50700000,
+  EXTRA_END = 3,
+  PROPERTIES_BYTES = 4096, /* more than any version writes */
+  PROPERTIES_NAME_BYTES = 256
+};
+
+static struct {
+  int (*hipRuntimeGetVersion)(int *version);
+  int (*hipGetDeviceCount)(int *count);
+  int (*hipGetDevice)(int *ordinal);
+  int (*hipSetDevice)(int ordinal);
+  int (*hipGetDeviceProperties)(void *properties, int ordinal);
+  int (*hipDeviceEnablePeerAccess)(int peer, unsigned flags);
+  int (*hipExtMallocWithFlags)(void **memory, size_t bytes, unsigned flags);
+  int (*hipGetLastError)(void);
+  const char *(*hipGetErrorString)(int result);
+} own;
+static struct driver driver;
+
+static bool in_use(void) { return shared_library_mapped("libamdhip64") != NULL; }
+
+/* The runtime is large, and of no use without the kernel's driver. */
+static void load(void **library, const char **absence) {
+  static const char *const files[] = {"libamdhip64.so.7",
+                                      "libamdhip64.so.6",
+                                      "libamdhip64.so.5",
+                                      "libamdhip64.so",
+                                      "/opt/rocm/lib/libamdhip64.so",
+                                      NULL};
+  bool worthwhile = in_use() || access("/dev/kfd", F_OK) == 0 || access("/dev/dxg", F_OK) == 0;
+  *library = worthwhile ? shared_library_open("libamdhip64", files) : NULL;
+  if (!*library) *absence = worthwhile ? "libamdhip64.so was not found" : "there is no /dev/kfd";
+}
+
+static const char *bind_own(void *library) {
+#define BIND(name)                                                                                           \
+  if (!SHARED_LIBRARY_BIND(library, own.name, #name)) return #name
+  BIND(hipRuntimeGetVersion);
+  BIND(hipGetDeviceCount);
+  BIND(hipGetDevice);
+  BIND(hipSetDevice);
+  BIND(hipGetDeviceProperties);
+  BIND(hipDeviceEnablePeerAccess);
+  BIND(hipExtMallocWithFlags);
+  BIND(hipGetLastError);
+  BIND(hipGetErrorString);
+  return NULL;
+}
+
+static const char *explain(int result) {
+  own.hipGetLastError();
+  return own.hipGetErrorString(result);
+}
+
+static int start(const char **absence) {
+  int count, result = own.hipGetDeviceCount(&count);
+  if (result != DRIVER_NO_DEVICE) return result;
+  own.hipGetLastError();
+  *absence = "the driver shows no GPU";
+  return result;
+}
+
+static int find(int ordinal, struct place *place) {
+  *place = (struct place){.ordinal = ordinal};
+  return ordinal < 0 ? own.hipGetDevice(&place->ordinal) : 0;
+}
+
+static int move(struct place to, struct place *from) {
+  int result = find(-1, from);
+  return result || from->ordinal == to.ordinal ? result : own.hipSetDevice(to.ordinal);
+}
+
+static bool starts_with(const char *text, const char *start) {
+  return strncmp(text, start, strlen(start)) == 0;
+}
+
+/* Each version puts the target ("gfx90a:sramecc+:xnack-") somewhere else among the properties. */
+static int describe(int ordinal, char *target, struct device_facts *facts) {
+  _Alignas(16) char properties[PROPERTIES_BYTES] = "";
+  int result = own.hipGetDeviceProperties(properties, ordinal);
+  const char *name =
+      memmem(properties + PROPERTIES_NAME_BYTES, PROPERTIES_BYTES - PROPERTIES_NAME_BYTES - 1, "gfx", 3);
+  if (!name) name = "unknown";
+  snprintf(target, TARGET_BYTES, "%.*s", (int)strcspn(name, ":"), name);
+  facts->fp8_is_fnuz = starts_with(target, "gfx94");
+  facts->needs_direct_link = !starts_with(target, "gfx90a") && !starts_with(target, "gfx94");
+  /* Some GPUs have no UUID of their own, and all report the same. */
+  for (size_t index = 0; index < sizeof facts->uuid; index++) facts->uuid[index] ^= facts->bus_id[index];
+  return result;
+}
+
+static int allocate_coherent(void **memory, size_t bytes) {
+  int version = 0, result = own.hipRuntimeGetVersion(&version);
+  unsigned flags = version >= FIRST_VERSION_WITH_UNCACHED ? MEMORY_UNCACHED : MEMORY_FINE_GRAINED;
+  if (!result) result = own.hipExtMallocWithFlags(memory, bytes, flags);
+  return result || *memory ? result : DRIVER_OUT_OF_MEMORY;
+}
+
+static int enable_peer(struct place peer) { return own.hipDeviceEnablePeerAccess(peer.ordinal, 0); }
+
+static const struct vendor amd = {
+    .platform = &hip_platform,
+    .images = &hip_images,
+    .targets_option = "GPU_TARGETS",
+    .sharing_hint = "; whether sharing works can depend on HSA_ENABLE_IPC_MODE_LEGACY (try 0, or 1)",
+    .compute_units_attribute = ATTRIBUTE_COMPUTE_UNITS,
+    .extra_end = EXTRA_END,
+    .driver = &driver,
+    .load = load,
+    .bind = bind_own,
+    .start = start,
+    .explain = explain,
+    .find = find,
+    .move = move,
+    .describe = describe,
+    .allocate_coherent = allocate_coherent,
+    .enable_peer = enable_peer};
+
+GPU_PLATFORM(hip_platform, tuttiPlatformHip, "hip", amd);

@@ -1,0 +1,118 @@
+/* A rank's own memory: on the GPU, and pinned on the host. */
+#include "platform/gpu/gpu.h"
+
+#include "base/descriptor.h"
+#include "base/util.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static size_t page_bytes(void) { return (size_t)sysconf(_SC_PAGESIZE); }
+
+ncclResult_t gpu_hold(struct gpu *gpu, struct holding holding) {
+  struct holding *kept = malloc(sizeof *kept);
+  if (!kept) {
+    holding.release(gpu, &holding);
+    descriptor_close(&holding.descriptor);
+    return fail_memory();
+  }
+  pthread_mutex_lock(&gpu->lock);
+  *kept = holding;
+  kept->next = gpu->holdings;
+  gpu->holdings = kept;
+  pthread_mutex_unlock(&gpu->lock);
+  return ncclSuccess;
+}
+
+void gpu_count_bytes(struct gpu *gpu, size_t bytes) {
+  __atomic_fetch_add(&gpu->device.gpu_bytes, bytes, __ATOMIC_RELAXED);
+}
+
+void gpu_release_allocation(struct gpu *gpu, struct holding *holding) {
+  GPU_ATTEMPT(gpu, release, holding->address);
+}
+
+/* On a stream of its own, so that it waits for none of the program's work. */
+ncclResult_t gpu_zero(struct gpu *gpu, void *memory, size_t bytes) {
+  void *stream;
+  TRY(GPU_CALL(gpu, "create a stream", stream_create, &stream, STREAM_NON_BLOCKING));
+  ncclResult_t result = GPU_CALL(gpu, "clear memory", fill, memory, 0, bytes, stream);
+  if (result == ncclSuccess) result = GPU_CALL(gpu, "clear memory", stream_synchronize, stream);
+  GPU_ATTEMPT(gpu, stream_destroy, stream);
+  return result;
+}
+
+/* Drivers align small allocations to less than a page. */
+static ncclResult_t allocate_pages(struct gpu *gpu, int (*allocate)(void **, size_t), size_t bytes,
+                                   void **memory) {
+  struct holding holding = {.release = gpu_release_allocation, .descriptor = -1};
+  holding.bytes = round_up(bytes, page_bytes()) + page_bytes();
+  TRY(driver_check(gpu->vendor, allocate(&holding.address, holding.bytes), "allocate GPU memory"));
+  TRY(gpu_hold(gpu, holding));
+  gpu_count_bytes(gpu, holding.bytes);
+  *memory = (uint8_t *)holding.address + -(uintptr_t)holding.address % page_bytes();
+  return ncclSuccess;
+}
+
+ncclResult_t gpu_allocate(struct device *device, size_t bytes, void **memory) {
+  struct gpu *gpu = gpu_of(device);
+  struct visit visit;
+  TRY(gpu_visit(&visit, gpu));
+  ncclResult_t result = allocate_pages(gpu, gpu->driver->allocate, bytes, memory);
+  return visit_end(&visit, result == ncclSuccess ? gpu_zero(gpu, *memory, bytes) : result);
+}
+
+static int export_dma_buf(struct gpu *gpu, void *memory, size_t bytes) {
+  int given = -1;
+  if (!gpu->driver->range_handle ||
+      !GPU_ATTEMPT(gpu, range_handle, &given, memory, round_up(bytes, page_bytes()), RANGE_AS_DMA_BUF, 0))
+    return -1;
+  fcntl(given, F_SETFD, FD_CLOEXEC);
+  return DESCRIPTOR(given);
+}
+
+/* Not cleared: that work could queue behind a kernel that waits for this very link. */
+ncclResult_t gpu_allocate_for_nic(struct device *device, size_t bytes, void **memory, int *dma_buf) {
+  struct gpu *gpu = gpu_of(device);
+  struct visit visit;
+  TRY(gpu_visit(&visit, gpu));
+  ncclResult_t result = allocate_pages(gpu, gpu->vendor->allocate_coherent, bytes, memory);
+  *dma_buf = result == ncclSuccess ? export_dma_buf(gpu, *memory, bytes) : -1;
+  return visit_end(&visit, result);
+}
+
+static void release_pinned(struct gpu *gpu, struct holding *holding) {
+  GPU_ATTEMPT(gpu, unpin, holding->address);
+  munmap(holding->address, holding->bytes);
+}
+
+/* Private memory is a shared mapping too: after a fork, a copy on write would leave the GPU the old page. */
+static ncclResult_t map_host(struct gpu *gpu, int descriptor, size_t offset, size_t bytes,
+                             struct host_memory *memory) {
+  int flags = MAP_SHARED | (descriptor < 0 ? MAP_ANONYMOUS : 0);
+  void *host =
+      mmap(NULL, bytes, PROT_READ | PROT_WRITE, flags, descriptor, descriptor < 0 ? 0 : (off_t)offset);
+  if (host == MAP_FAILED) return fail_errno("cannot map %zu bytes of host memory", bytes);
+  madvise(host, bytes, MADV_DONTFORK);
+  ncclResult_t result = GPU_CALL(gpu, "pin host memory", pin, host, bytes, PIN_PORTABLE_AND_MAPPED);
+  if (result != ncclSuccess) {
+    munmap(host, bytes);
+    return result;
+  }
+  TRY(gpu_hold(
+      gpu, (struct holding){.release = release_pinned, .address = host, .bytes = bytes, .descriptor = -1}));
+  void *device = NULL;
+  TRY(GPU_CALL(gpu, "address host memory", pinned_address, &device, host, 0));
+  *memory = (struct host_memory){host, device};
+  return ncclSuccess;
+}
+
+ncclResult_t gpu_map_host(struct device *device, int descriptor, size_t offset, size_t bytes,
+                          struct host_memory *memory) {
+  struct visit visit;
+  TRY(gpu_visit(&visit, gpu_of(device)));
+  return visit_end(&visit,
+                   map_host(gpu_of(device), descriptor, offset, round_up(bytes, page_bytes()), memory));
+}

@@ -1,0 +1,158 @@
+#include "platform/gpu/order.h"
+
+#include "platform/gpu/gpu.h"
+
+ncclResult_t order_open(struct gpu *gpu) {
+  TRY(GPU_CALL(gpu, "create an event", event_create, &gpu->order.latest, EVENT_WITHOUT_TIMING));
+  return GPU_CALL(gpu, "create an event", event_create, &gpu->order.joining, EVENT_WITHOUT_TIMING);
+}
+
+void order_close(struct gpu *gpu) {
+  if (gpu->order.latest) GPU_ATTEMPT(gpu, event_destroy, gpu->order.latest);
+  if (gpu->order.joining) GPU_ATTEMPT(gpu, event_destroy, gpu->order.joining);
+}
+
+ncclResult_t order_wait(struct gpu *gpu) {
+  if (!gpu->order.latest) return ncclSuccess;
+  return GPU_CALL(gpu, "finish the communicator's kernels", event_synchronize, gpu->order.latest);
+}
+
+static ncclResult_t capture_of(struct gpu *gpu, void *stream, struct capture *capture) {
+  int status = 0;
+  void *const *tips;
+  size_t tip_count;
+  TRY(GPU_CALL(gpu, "use the stream", capture_info, stream, &status, &capture->id, &capture->graph, &tips,
+               &tip_count));
+  if (status > CAPTURE_STATUS_ACTIVE)
+    return fail(ncclInvalidUsage, "the stream's capture was spoilt by an earlier error; end it first");
+  if (status != CAPTURE_STATUS_ACTIVE) *capture = (struct capture){NULL, 0};
+  return ncclSuccess;
+}
+
+ncclResult_t order_find_capture(struct gpu *gpu) {
+  const struct batch *batch = gpu->batch;
+  TRY(capture_of(gpu, batch->streams[0], &gpu->capture));
+  for (uint32_t index = 1; index < batch->stream_count; index++) {
+    struct capture other;
+    TRY(capture_of(gpu, batch->streams[index], &other));
+    if (other.graph != gpu->capture.graph)
+      return fail(ncclInvalidUsage,
+                  "a communicator's streams in one group must all be uncaptured, or all in the same capture");
+  }
+  return ncclSuccess;
+}
+
+static void count_down(void *count) { atomic_fetch_sub((atomic_uint *)count, 1); }
+
+bool order_sees_graphs_end(const struct gpu *gpu) {
+  return gpu->driver->object_create && gpu->driver->object_give;
+}
+
+ncclResult_t order_count_graph(struct gpu *gpu, atomic_uint *count) {
+  void *object = NULL;
+  if (order_sees_graphs_end(gpu))
+    TRY(GPU_CALL(gpu, "watch a graph", object_create, &object, count, count_down, 1, OBJECT_WITHOUT_SYNC));
+  if (object) TRY(GPU_CALL(gpu, "watch a graph", object_give, gpu->capture.graph, object, 1, OBJECT_MOVE));
+  atomic_fetch_add(count, 1);
+  return ncclSuccess;
+}
+
+static struct chain *find_chain(struct gpu *gpu) {
+  for (struct chain *chain = gpu->order.chains; chain < gpu->order.chains + CHAINS; chain++)
+    if (chain->capture.graph == gpu->capture.graph && chain->capture.id == gpu->capture.id) return chain;
+  return NULL;
+}
+
+/* The handle of the per-thread stream means another stream in each thread. */
+static bool is_same_stream(const void *first, const void *second) {
+  return first == second && (uintptr_t)first != STREAM_PER_THREAD;
+}
+
+/* The nodes that the stream's next work will follow. */
+static ncclResult_t stream_tips(struct gpu *gpu, void *stream, void *const **tips, size_t *count) {
+  int status;
+  struct capture capture;
+  return GPU_CALL(gpu, "look at a capture", capture_info, stream, &status, &capture.id, &capture.graph, tips,
+                  count);
+}
+
+static ncclResult_t follow_node(struct gpu *gpu, void *stream, void *node) {
+  void *const *tips;
+  size_t count;
+  TRY(stream_tips(gpu, stream, &tips, &count));
+  for (size_t index = 0; index < count; index++)
+    if (tips[index] == node) return ncclSuccess; /* an edge may not be added twice */
+  return GPU_CALL(gpu, "order a graph's kernels", capture_depend, stream, &node, 1, CAPTURE_ADD_DEPENDENCIES);
+}
+
+/* Nodes are added by hand, since HIP takes the flags for external events only from ROCm 7 on. */
+static ncclResult_t follow_in_graph(struct gpu *gpu, void *stream) {
+  const struct chain *chain = find_chain(gpu);
+  if (chain)
+    return is_same_stream(chain->stream, stream) ? ncclSuccess : follow_node(gpu, stream, chain->kernel_node);
+  void *node;
+  TRY(order_count_graph(gpu, &gpu->order.graphs));
+  gpu->order.captured = true;
+  TRY(GPU_CALL(gpu, "make a graph wait", add_wait_node, &node, gpu->capture.graph, NULL, 0,
+               gpu->order.latest));
+  return follow_node(gpu, stream, node);
+}
+
+/* The one record node moves along behind the latest kernel, so that none stands between two kernels. */
+static ncclResult_t lead_in_graph(struct gpu *gpu, void *stream) {
+  struct order *order = &gpu->order;
+  struct chain *chain = find_chain(gpu);
+  void *const *tips, *graph = gpu->capture.graph, *record_node = chain ? chain->record_node : NULL;
+  size_t count;
+  TRY(stream_tips(gpu, stream, &tips, &count));
+  if (count != 1) return fail(ncclInternalError, "a captured kernel left %zu nodes to follow", count);
+  void *kernel_node = tips[0];
+  if (chain) {
+    TRY(GPU_CALL(gpu, "extend a graph", add_edges, graph, &kernel_node, &record_node, 1));
+    TRY(GPU_CALL(gpu, "extend a graph", remove_edges, graph, &chain->kernel_node, &record_node, 1));
+  } else {
+    TRY(GPU_CALL(gpu, "mark a graph's end", add_record_node, &record_node, graph, &kernel_node, 1,
+                 order->latest));
+    chain = &order->chains[order->chain_count++ % CHAINS];
+  }
+  *chain = (struct chain){gpu->capture, stream, kernel_node, record_node};
+  return ncclSuccess;
+}
+
+static ncclResult_t record(struct gpu *gpu, void *event, void *stream) {
+  return GPU_CALL(gpu, "record an event on the stream", event_record, event, stream);
+}
+
+static ncclResult_t await(struct gpu *gpu, void *stream, void *event) {
+  return GPU_CALL(gpu, "make the stream wait", stream_wait, stream, event, 0);
+}
+
+ncclResult_t order_before_launch(struct gpu *gpu, void *stream) {
+  const struct order *order = &gpu->order;
+  for (uint32_t index = 0; index < gpu->batch->stream_count; index++) {
+    if (gpu->batch->streams[index] == stream) continue;
+    TRY(record(gpu, order->joining, gpu->batch->streams[index]));
+    TRY(await(gpu, stream, order->joining));
+  }
+  if (gpu->capture.graph) return follow_in_graph(gpu, stream);
+  /* A replay moves the event without a call that could be noticed here. */
+  bool follows_anyway = !order->captured && (!order->launched || is_same_stream(order->stream, stream));
+  return follows_anyway ? ncclSuccess : await(gpu, stream, order->latest);
+}
+
+ncclResult_t order_after_launch(struct gpu *gpu, void *stream) {
+  struct order *order = &gpu->order;
+  const struct batch *batch = gpu->batch;
+  void *event = gpu->capture.graph ? order->joining : order->latest;
+  if (gpu->capture.graph) {
+    TRY(lead_in_graph(gpu, stream));
+    if (batch->stream_count == 1 && batch->streams[0] == stream) return ncclSuccess;
+  } else {
+    order->stream = stream;
+    order->launched = true;
+  }
+  TRY(record(gpu, event, stream));
+  for (uint32_t index = 0; index < batch->stream_count; index++)
+    if (batch->streams[index] != stream) TRY(await(gpu, batch->streams[index], event));
+  return ncclSuccess;
+}

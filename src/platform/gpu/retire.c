@@ -1,0 +1,134 @@
+/* Gives a closed GPU object's memory back, on a thread of its own: a free can wait for any kernel on the
+ * device, a graph may still be replayed, and peers may still write to an arena. */
+#include "platform/gpu/gpu.h"
+
+#include "base/clock.h"
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "base/thread.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define PATIENCE (500 * MILLISECOND)
+#define GRAPH_POLL_PERIOD (20 * MILLISECOND)
+
+/* A driver shuts down as the process exits, and must not be in use then. */
+static struct {
+  struct monitor monitor;
+  pid_t process;
+  int busy; /* threads that are making driver calls, or are about to */
+  bool exiting;
+} retirers;
+
+static void wait_for_retirers(void) {
+  int64_t deadline = clock_now() + PATIENCE;
+  while (retirers.busy && monitor_wait(&retirers.monitor, deadline)) continue;
+}
+
+static void stop_retiring(void) {
+  if (retirers.process != getpid()) return;
+  monitor_lock(&retirers.monitor);
+  retirers.exiting = true;
+  wait_for_retirers();
+  monitor_unlock(&retirers.monitor);
+}
+
+/* The driver has started by now, so its own exit handlers run after this one. */
+static void start_retiring(void) {
+  monitor_init(&retirers.monitor);
+  retirers.process = getpid();
+  atexit(stop_retiring);
+}
+
+/* False once the process is exiting, which frees everything anyway. */
+static bool begin_work(void) {
+  monitor_lock(&retirers.monitor);
+  bool may = !retirers.exiting;
+  retirers.busy += may;
+  monitor_unlock(&retirers.monitor);
+  return may;
+}
+
+static void end_work(void) {
+  monitor_lock(&retirers.monitor);
+  retirers.busy--;
+  monitor_notify(&retirers.monitor);
+  monitor_unlock(&retirers.monitor);
+}
+
+static bool is_in_graphs(struct gpu *gpu) {
+  return order_sees_graphs_end(gpu) && (atomic_load(&gpu->order.graphs) || spills_are_in_graphs(gpu));
+}
+
+static bool outlast_graphs(struct gpu *gpu) {
+  if (!is_in_graphs(gpu)) return true;
+  end_work();
+  while (is_in_graphs(gpu)) clock_nap(GRAPH_POLL_PERIOD);
+  return begin_work();
+}
+
+static bool outlast_importers(const struct holding *loan) {
+  struct pollfd hangup = {.fd = loan->descriptor};
+  if (poll(&hangup, 1, 0) > 0) return true;
+  end_work();
+  while (poll(&hangup, 1, -1) < 0 && errno == EINTR) continue;
+  return begin_work();
+}
+
+static bool release_holdings(struct gpu *gpu, bool loans) {
+  for (struct holding **link = &gpu->holdings; *link;) {
+    struct holding *holding = *link;
+    if (holding->is_on_loan != loans) {
+      link = &holding->next;
+      continue;
+    }
+    if (loans && !outlast_importers(holding)) return false;
+    holding->release(gpu, holding);
+    descriptor_close(&holding->descriptor);
+    *link = holding->next;
+    free(holding);
+  }
+  return true;
+}
+
+/* Loans come last, as their importers may be waiting for this rank to let go of theirs. */
+static bool release_all(struct gpu *gpu) {
+  if (!outlast_graphs(gpu)) return false;
+  (void)order_wait(gpu);
+  order_close(gpu);
+  spills_close(gpu);
+  return release_holdings(gpu, false) && release_holdings(gpu, true);
+}
+
+static void *retire(void *argument) {
+  struct gpu *gpu = argument;
+  struct visit visit;
+  /* If the program has destroyed the context, the calls below fail, and free the host's part all the same. */
+  (void)gpu_visit(&visit, gpu);
+  while (!release_all(gpu)) pause();
+  pack_free(&gpu->pack);
+  free(gpu);
+  end_work();
+  return NULL;
+}
+
+void gpu_close(struct device *device, bool hurry) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, start_retiring);
+  if (!hurry) (void)gpu_wait(device);
+  if (!begin_work()) return;
+  pthread_t thread;
+  if (thread_start(&thread, "tutti-retire", retire, device) != ncclSuccess) {
+    log_warn("a communicator's GPU memory stays allocated: %s", error_text());
+    end_work();
+    return;
+  }
+  pthread_detach(thread);
+  if (hurry) return;
+  monitor_lock(&retirers.monitor);
+  wait_for_retirers();
+  monitor_unlock(&retirers.monitor);
+}
