@@ -11,6 +11,7 @@
 #include <strings.h>
 
 /* The benchmarks also run on the vendors' own libraries. */
+#pragma weak tuttiGetPlatform
 #pragma weak tuttiSetPlatform
 
 enum { STREAM_NON_BLOCKING = 1, CAPTURE_THREAD_LOCAL = 1, MAX_DEVICES = 64 };
@@ -112,6 +113,19 @@ const struct runtime *runtime_open(tuttiPlatform_t platform) {
   pthread_mutex_unlock(&lock);
   return runtime->devices ? runtime : NULL;
 }
+
+const struct runtime *runtime_open_default(void) {
+  tuttiPlatform_t platform = tuttiPlatformCuda;
+  if (tuttiGetPlatform)
+    CHECK_NCCL(tuttiGetPlatform(&platform));
+  else if (!runtime_open(platform))
+    platform = tuttiPlatformHip;
+  const struct runtime *runtime = runtime_open(platform);
+  CHECK(runtime, "there is no %s device", tuttiGetPlatform ? platform_names[platform] : "cuda or hip");
+  return runtime;
+}
+
+tuttiPlatform_t runtime_platform(const struct runtime *runtime) { return runtime->platform; }
 
 int runtime_device_count(const struct runtime *runtime) { return runtime->devices; }
 

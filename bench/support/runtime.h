@@ -14,6 +14,9 @@ bool runtime_platform_named(const char *name, tuttiPlatform_t *platform);
 
 /* Starts the platform's driver, after which the process must not fork. NULL without a driver or a device. */
 const struct runtime *runtime_open(tuttiPlatform_t platform);
+/* The same for the platform that the library would choose; never NULL. */
+const struct runtime *runtime_open_default(void);
+tuttiPlatform_t runtime_platform(const struct runtime *runtime);
 
 /* The CPU counts as one device. */
 int runtime_device_count(const struct runtime *runtime);

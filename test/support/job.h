@@ -45,8 +45,10 @@ struct job_spec {
   enum job_mode mode;
   void (*body)(struct rank *rank);
   const void *argument;
-  double seconds;   /* the time limit */
-  bool unconnected; /* the body makes its own communicators, and rank->comm starts as NULL */
+  double seconds;              /* the time limit */
+  bool unconnected;            /* the body makes its own communicators, and rank->comm starts as NULL */
+  size_t workspace_bytes;      /* of each rank's device memory for trials; see trial.h */
+  bool workspace_from_library; /* from ncclMemAlloc */
   const char *environment[JOB_MAX_VARIABLES]; /* for all ranks; a rank's own entries win */
   struct rank_spec rank[JOB_MAX_RANKS];
 };
@@ -83,8 +85,10 @@ bool job_await(struct job *job, int event, unsigned times);
 
 /* ---- For ranks ---- */
 
+/* A copy with another index, count, communicator and world stands for the rank in that communicator. */
 struct rank {
   int index, count;
+  int job_index; /* its index in the job, which a copy keeps */
   /* The body is called once for each thread, which drives rank[0] to rank[driven - 1]. That is one rank,
    * except in JOB_ONE_THREAD. */
   int driven;
@@ -94,6 +98,7 @@ struct rank {
   void *stream;
   struct world world; /* for the reference */
   bool mixes_fp8;     /* only some ranks use FNUZ */
+  struct workspace *workspace;
   const struct job_spec *spec;
   const void *argument;
   struct job *job;

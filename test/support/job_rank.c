@@ -1,6 +1,7 @@
 /* The ranks' side of a job: a process's set-up, and the calls that a body makes. */
 #include "base/util.h"
 #include "support/job_state.h"
+#include "support/trial.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -23,7 +24,7 @@ static void report_failure(const char *message) {
 }
 
 void job_note(struct rank *rank, const char *format, ...) {
-  struct job_member *member = &rank->job->members[rank->index];
+  struct job_member *member = &rank->job->members[rank->job_index];
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(member->note, sizeof member->note, format, arguments);
@@ -35,7 +36,7 @@ void job_barrier(struct rank *rank) { gate_pass(&rank->job->everybody, rank->job
 void job_barrier_of(struct rank *rank, int threads) { gate_pass(&rank->job->some, threads); }
 
 ncclUniqueId job_unique_id(struct rank *rank) {
-  if (rank->index == 0) CHECK_NCCL(ncclGetUniqueId(&rank->job->id));
+  if (rank->job_index == 0) CHECK_NCCL(ncclGetUniqueId(&rank->job->id));
   job_barrier(rank);
   ncclUniqueId id = rank->job->id;
   job_barrier(rank);
@@ -73,6 +74,7 @@ static void open_device(struct rank *rank) {
   rank->device = spec->device % runtime_device_count(rank->runtime);
   runtime_select(rank->runtime, rank->device);
   rank->stream = runtime_stream_create(rank->runtime);
+  if (rank->spec->workspace_bytes) rank->workspace = workspace_create(rank);
   rank->job->members[rank->index].fp8_is_fnuz = runtime_fp8_is_fnuz(rank->runtime, rank->device);
 }
 
@@ -153,6 +155,7 @@ void job_run_process(struct job *job, int leader) {
   for (int index = 0; index < spec->ranks; index++)
     if (job->members[index].leader == leader)
       ranks[count++] = (struct rank){.index = index,
+                                     .job_index = index,
                                      .count = spec->ranks,
                                      .driven = 1,
                                      .spec = spec,
