@@ -1,0 +1,139 @@
+/* Turns the chosen scenarios into cmocka tests. */
+#include "conformance/conformance.h"
+#include "support/job_assert.h"
+#include "support/parse.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_TESTS = 1024, MOST_COUNTS = 64 };
+
+static const char usage[] = "Usage: conformance [options] [pattern...]\n"
+                            "Runs the tests whose names match, such as groups or 'setup/non_blocking*'; by "
+                            "default, all but `counts`.\n\n"
+                            "  --list              print the names and run nothing\n"
+                            "  --ranks LIST        the sizes of job, where a test can take any (2,3,8)\n"
+                            "  --thin N            run one case in N of each sweep (1)\n"
+                            "  --most-bytes SIZE   the largest buffer (4M)\n"
+                            "  --seed N            draws other cases and data (0)\n";
+
+static const struct subject {
+  const char *name;
+  const struct scenario *scenarios;
+  bool on_request;
+} subjects[] = {
+    {"collectives", collective_scenarios, false},
+    {"groups", group_scenarios, false},
+    {"streams", stream_scenarios, false},
+    {"arguments", argument_scenarios, false},
+    {"setup", setup_scenarios, false},
+    {"endings", ending_scenarios, false},
+    {"offspring", offspring_scenarios, false},
+    {"library", library_scenarios, false},
+    {"settings", setting_scenarios, false},
+    {"counts", count_scenarios, true},
+};
+
+struct effort effort = {.thinning = 1, .most_bytes = 4 * MIB};
+
+static struct {
+  int counts[MOST_COUNTS], count_count;
+  char **patterns;
+  int pattern_count;
+  bool lists;
+} choice = {.counts = {2, 3, 8}, .count_count = 3};
+
+static struct instance {
+  const struct scenario *scenario;
+  int ranks;
+  char name[128];
+} instances[MOST_TESTS];
+static struct CMUnitTest tests[MOST_TESTS];
+static size_t test_count;
+
+static struct job_spec spec_of(const struct scenario *scenario, int ranks) {
+  struct job_spec spec = job_spec(ranks, scenario->body);
+  if (scenario->needs & NEEDS_OWN_THREADS && spec.mode == JOB_ONE_THREAD) spec.mode = JOB_THREADS;
+  if (scenario->needs & NEEDS_OWN_PROCESSES) spec.mode = JOB_PROCESSES;
+  if (scenario->needs & NEEDS_ONE_THREAD) spec.mode = JOB_ONE_THREAD;
+  spec.unconnected = scenario->needs & NEEDS_NO_COMM;
+  spec.workspace_from_library = scenario->needs & NEEDS_LIBRARY_MEMORY;
+  spec.workspace_bytes = 4 * effort.most_bytes + 8 * MIB;
+  memcpy(spec.environment, scenario->environment, sizeof scenario->environment);
+  return spec;
+}
+
+static bool is_possible(const struct scenario *scenario, int ranks) {
+  struct job_spec spec = spec_of(scenario, ranks);
+  unsigned lacking = 0;
+  for (const struct rank_spec *rank = spec.rank; rank < spec.rank + ranks; rank++) {
+    lacking |= rank->platform == tuttiPlatformCpu ? NEEDS_GPUS : NEEDS_CPUS;
+    if (rank->platform != spec.rank->platform) lacking |= NEEDS_ONE_PLATFORM;
+    if (rank->host != spec.rank->host) lacking |= NEEDS_ONE_HOST;
+  }
+  return !(scenario->needs & lacking);
+}
+
+static void run_instance(void **state) {
+  const struct instance *instance = *state;
+  struct job_spec spec = spec_of(instance->scenario, instance->ranks);
+  assert_job(&spec);
+}
+
+static bool is_wanted(const struct subject *subject, const char *name) {
+  for (int index = 0; index < choice.pattern_count; index++)
+    if (fnmatch(choice.patterns[index], name, FNM_LEADING_DIR) == 0) return true;
+  return !choice.pattern_count && !subject->on_request;
+}
+
+static void add_test(const struct subject *subject, const struct scenario *scenario, int ranks) {
+  CHECK(test_count < MOST_TESTS, "there are too many tests");
+  struct instance *instance = &instances[test_count];
+  *instance = (struct instance){.scenario = scenario, .ranks = ranks};
+  snprintf(instance->name, sizeof instance->name, "%s/%s/%d", subject->name, scenario->name, ranks);
+  if (is_wanted(subject, instance->name) && is_possible(scenario, ranks))
+    tests[test_count++] =
+        (struct CMUnitTest){.name = instance->name, .test_func = run_instance, .initial_state = instance};
+}
+
+static void take_value(const char *flag, char *value) {
+  if (strcmp(flag, "--thin") == 0) {
+    effort.thinning = parse_int(flag, value, 1, 1000);
+  } else if (strcmp(flag, "--most-bytes") == 0) {
+    effort.most_bytes = MAX(parse_bytes(flag, value), 64 * KIB);
+  } else if (strcmp(flag, "--seed") == 0) {
+    effort.seed = parse_int(flag, value, 0, INT_MAX);
+  } else {
+    CHECK(strcmp(flag, "--ranks") == 0, "%s is not an option; --help lists them", flag);
+    for (choice.count_count = 0; value && choice.count_count < MOST_COUNTS;)
+      choice.counts[choice.count_count++] = parse_int(flag, strsep(&value, ","), 1, JOB_MAX_RANKS);
+  }
+}
+
+static void take_arguments(int argc, char **argv) {
+  choice.patterns = argv + 1;
+  for (int next = 1; next < argc; next++) {
+    char *word = argv[next];
+    if (strcmp(word, "--help") == 0) exit(printf("%s%s", usage, job_options_help) < 0);
+    if (strcmp(word, "--list") == 0) {
+      choice.lists = true;
+    } else if (*word == '-') {
+      CHECK(++next < argc, "%s needs a value", word);
+      take_value(word, argv[next]);
+    } else {
+      choice.patterns[choice.pattern_count++] = word;
+    }
+  }
+}
+
+int main(int argc, char **argv) {
+  take_arguments(job_take_options(argc, argv), argv);
+  for (const struct subject *subject = subjects; subject < subjects + COUNT_OF(subjects); subject++)
+    for (const struct scenario *scenario = subject->scenarios; scenario->name; scenario++)
+      for (int index = 0; index < (scenario->ranks ? 1 : choice.count_count); index++)
+        add_test(subject, scenario, scenario->ranks ? scenario->ranks : choice.counts[index]);
+  CHECK(test_count, "no test matches");
+  for (size_t index = 0; choice.lists && index < test_count; index++) puts(tests[index].name);
+  return !choice.lists && _cmocka_run_group_tests("conformance", tests, test_count, NULL, NULL) != 0;
+}
