@@ -18,7 +18,7 @@ static bool sends_remotely(const struct transport *transport, const struct team 
 
 static struct binding *allocate(const struct plan *plan, size_t links) {
   struct script script = plan->script;
-  size_t parts = plan->parts ? script.part_count : 0;
+  size_t parts = plan->parts ? script.first_output_part + script.part_count : 0;
   size_t parts_at = sizeof script + links * sizeof(struct link);
   script.parts_at = plan->parts ? (uint32_t)parts_at : 0;
   script.strands_at = (uint32_t)(parts_at + parts * sizeof(struct part));

@@ -176,13 +176,20 @@ static void transports_can_be_disabled(struct rank *rank) {
   }
 }
 
+static bool has_gpu(const struct rank *rank) {
+  for (int peer = 0; peer < rank->count; peer++)
+    if (rank->spec->rank[peer].platform != tuttiPlatformCpu) return true;
+  return false;
+}
+
+/* CPU ranks run no blocks, so alone they have one channel. */
 static void ctas_bound_the_channels(struct rank *rank) {
   set("NCCL_DEBUG", "INFO");
   set("NCCL_MAX_CTAS", "1");
   EXPECT(logged_figure(live_a_life(rank), " channels") == 1);
   set("NCCL_MAX_CTAS", "3");
   set("NCCL_MIN_CTAS", "3");
-  EXPECT(logged_figure(live_a_life(rank), " channels") == 3);
+  EXPECT(logged_figure(live_a_life(rank), " channels") == (has_gpu(rank) ? 3 : 1));
   set("NCCL_MIN_CTAS", NULL);
   set("NCCL_MAX_CTAS", rank->index ? "1" : "100000");
   EXPECT(logged_figure(live_a_life(rank), " channels") == 1);

@@ -67,7 +67,8 @@ static void lay_out(struct staged *staged) {
   const struct call_shape *shape = &staged->shape;
   staged->bytes = GUARD_BYTES;
   if (trial->in_place) {
-    size_t start = append(staged, MAX(shape->input_count, shape->output_count), trial->output_skew);
+    size_t count = MAX(shape->input_offset + shape->input_count, shape->output_offset + shape->output_count);
+    size_t start = append(staged, count, trial->output_skew);
     staged->input = start + shape->input_offset * format_in(staged)->bytes;
     staged->output = start + shape->output_offset * format_in(staged)->bytes;
   } else {
