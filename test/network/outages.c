@@ -1,0 +1,158 @@
+/* The network fails, or a rank leaves, between two hosts. The tests that take minutes run with `--patient`.
+ */
+#include "network/hosts.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+enum event { READY, BROKEN, CALLING };
+#define SLACK (4 * SECOND)
+
+/* Gives the test its turn, and then makes an all-reduce. */
+static ncclResult_t call_after_break(struct rank *rank, int64_t *waited) {
+  struct trial trial = all_reduce_of(2 * MIB);
+  trial_stage(rank, &trial);
+  job_signal(rank->job, READY);
+  job_await(rank->job, BROKEN, 1);
+  job_signal(rank->job, CALLING);
+  int64_t began = clock_now();
+  ncclResult_t result = outcome_of(rank, trials_issue(rank));
+  *waited = clock_now() - began;
+  return result;
+}
+
+static struct job *start_and_break(const struct job_spec *spec, const char *command) {
+  struct job *job = job_start(spec);
+  if (job_await(job, READY, 2)) on_switch("%s", command);
+  job_signal(job, BROKEN);
+  job_await(job, CALLING, 2);
+  return job;
+}
+
+static void finish(struct job *job) {
+  assert_job_passes(job);
+  job_free(job);
+}
+
+static void ride_it_out(struct rank *rank) {
+  if (rank->argument) exchange(rank);
+  int64_t waited;
+  CHECK_NCCL(call_after_break(rank, &waited));
+  trials_check(rank);
+}
+
+static void link_that_comes_back(void **state) {
+  (void)state;
+  for (int used_before = 0; used_before < 2; used_before++) {
+    fresh_hosts(2);
+    struct job_spec spec = job_on_hosts(1, ride_it_out);
+    spec.argument = used_before ? &spec : NULL;
+    struct job *job = start_and_break(&spec, "ip link set port1 down");
+    clock_nap(500 * MILLISECOND);
+    on_switch("ip link set port1 up");
+    finish(job);
+  }
+}
+
+static void give_up_in_time(struct rank *rank) {
+  int64_t limit = *(const int64_t *)rank->argument, waited;
+  exchange(rank);
+  expect_error(call_after_break(rank, &waited), ncclRemoteError, rank->index ? "rank 0" : "rank 1");
+  CHECK(waited >= limit && waited < limit + limit / 4 + SLACK, "it gave up after %.1f s",
+        (double)waited / SECOND);
+  job_barrier(rank);
+}
+
+static void link_down_with_a_timeout(void **state) {
+  (void)state;
+  fresh_hosts(2);
+  struct job_spec spec = job_on_hosts(1, give_up_in_time);
+  spec.argument = &(int64_t){2 * SECOND};
+  spec.environment[0] = "TUTTI_TIMEOUT=2";
+  finish(start_and_break(&spec, "ip link set port1 down"));
+}
+
+static void link_down_for_good(void **state) {
+  (void)state;
+  fresh_hosts(2);
+  struct job_spec spec = job_on_hosts(1, give_up_in_time);
+  spec.argument = &(int64_t){60 * SECOND};
+  spec.seconds = 120;
+  finish(start_and_break(&spec, "ip link set port1 down"));
+}
+
+static void fail_with_words(struct rank *rank) {
+  int64_t waited;
+  exchange(rank);
+  expect_error(call_after_break(rank, &waited), ncclRemoteError, rank->argument);
+  CHECK(waited < SLACK, "it failed after %.1f s", (double)waited / SECOND);
+  job_barrier(rank);
+}
+
+/* As a firewall or a NAT does when it forgets them. New connections work, so both ranks look healthy. */
+static void connections_that_are_reset(void **state) {
+  (void)state;
+  if (!has_command("nft")) skip();
+  fresh_hosts(2);
+  struct job_spec spec = job_on_hosts(1, fail_with_words);
+  spec.argument = "broke";
+  finish(start_and_break(
+      &spec, "nsenter --net=/run/netns/host1 nft 'add table inet wall;"
+             " add chain inet wall in { type filter hook input priority 0; };"
+             " add rule inet wall in meta length > 9000 meta l4proto tcp reject with tcp reset'"));
+}
+
+enum { PARTING_BYTES = 200 * 1000 };
+
+static void send_and_exit(struct rank *rank) {
+  struct trial trial = message_of(rank->index ? CALL_SEND : CALL_RECV, !rank->index, PARTING_BYTES);
+  trial_run(rank, &trial);
+  if (rank->index) _exit(0);
+}
+
+/* The link is so slow that the sender is long gone while most of its data is still in its host's kernel. */
+static void what_an_exited_rank_sent_arrives(void **state) {
+  (void)state;
+  fresh_hosts(2);
+  on_host(1, "tc qdisc add dev eth0 root tbf rate 2mbit burst 4k limit 1m\n"
+             "echo 4096 1048576 4194304 >/proc/sys/net/ipv4/tcp_wmem");
+  struct job_spec spec = job_on_hosts(1, send_and_exit);
+  spec.rank[1].may_die = true;
+  assert_job(&spec);
+}
+
+static void outlive_the_sender(struct rank *rank) {
+  struct trial trial = message_of(rank->index ? CALL_SEND : CALL_RECV, !rank->index, 1000);
+  if (!rank->index) job_await(rank->job, READY, 1);
+  trial_run(rank, &trial);
+  if (rank->index) {
+    job_signal(rank->job, READY);
+    raise(SIGKILL);
+  }
+  trial_stage(rank, &trial);
+  expect_error(outcome_of(rank, trials_issue(rank)), ncclRemoteError, "rank 1");
+}
+
+static void a_send_needs_no_call_from_the_receiver(void **state) {
+  (void)state;
+  fresh_hosts(2);
+  struct job_spec spec = job_on_hosts(1, outlive_the_sender);
+  spec.rank[1].may_die = true;
+  assert_job(&spec);
+}
+
+int main(int argc, char **argv) {
+  const struct CMUnitTest patient[] = {cmocka_unit_test(link_down_for_good)};
+  const struct CMUnitTest quick[] = {
+      cmocka_unit_test(link_that_comes_back),
+      cmocka_unit_test(link_down_with_a_timeout),
+      cmocka_unit_test(connections_that_are_reset),
+      cmocka_unit_test(what_an_exited_rank_sent_arrives),
+      cmocka_unit_test(a_send_needs_no_call_from_the_receiver),
+  };
+  if (job_take_options(argc, argv) > 1) {
+    if (strcmp(argv[1], "--patient") == 0) return cmocka_run_group_tests(patient, NULL, NULL);
+    cmocka_set_test_filter(argv[1]);
+  }
+  return cmocka_run_group_tests(quick, NULL, NULL);
+}
