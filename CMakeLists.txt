@@ -7,6 +7,7 @@ include(cmake/Toolchains.cmake)
 add_subdirectory(src)
 include(cmake/Libraries.cmake)
 include(cmake/Install.cmake)
+add_subdirectory(tools)
 
 if(TUTTI_BUILD_BENCHMARKS OR TUTTI_BUILD_TESTS)
   add_subdirectory(bench)

@@ -22,6 +22,9 @@
 #include <hip/hip_runtime.h>
 /* Needs the runtime's declarations first. */
 #include <hip/hip_fp16.h>
+#if defined(__HIP__) && __has_include(<hip/hip_bfloat16.h>)
+#include <hip/hip_bfloat16.h>
+#endif
 #else
 #include <hip/hip_runtime_api.h>
 #endif
@@ -161,6 +164,29 @@ typedef struct ncclConfig_v22800 {
         INT_MIN, NULL, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN                                  \
   }
 
+/* Start from NCCL_COLLCONFIG_INITIALIZER. Fields without a comment are accepted and have no effect. */
+typedef struct ncclCollConfig_v23200 {
+  size_t size;
+  unsigned int magic;
+  unsigned int version;
+  struct ncclConfigExt *ext;
+  int minCTAs;
+  int maxCTAs;
+  int nvlsCTAs;
+  int cgaClusterSize;
+  const char *algSelection;
+  int forceAlgSelection;
+  int CTAPolicy;
+  uint64_t userProfilerTag;
+  void *launchCompletionEvent; /* not supported: must be NULL */
+} ncclCollConfig_t;
+
+#define NCCL_COLLCONFIG_INITIALIZER                                                                          \
+  {                                                                                                          \
+    sizeof(ncclCollConfig_t), 0xcafebeef, NCCL_VERSION_CODE, NULL, INT_MIN, INT_MIN, INT_MIN, INT_MIN, NULL, \
+        1, INT_MIN, 0, NULL                                                                                  \
+  }
+
 typedef struct ncclSimInfo_v22200 {
   size_t size;
   unsigned int magic;
@@ -290,6 +316,33 @@ TUTTI_WITH_TWIN(ncclResult_t, ncclSend, const void *sendbuff, size_t count, nccl
                 ncclComm_t comm, tuttiStream_t stream);
 TUTTI_WITH_TWIN(ncclResult_t, ncclRecv, void *recvbuff, size_t count, ncclDataType_t datatype, int peer,
                 ncclComm_t comm, tuttiStream_t stream);
+
+/* ---- The same collectives with a config, which may be NULL ---- */
+
+TUTTI_WITH_TWIN(ncclResult_t, ncclAllReduceConfig, const void *sendbuff, void *recvbuff, size_t count,
+                ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm, tuttiStream_t stream,
+                const ncclCollConfig_t *config);
+TUTTI_WITH_TWIN(ncclResult_t, ncclReduceConfig, const void *sendbuff, void *recvbuff, size_t count,
+                ncclDataType_t datatype, ncclRedOp_t op, int root, ncclComm_t comm, tuttiStream_t stream,
+                const ncclCollConfig_t *config);
+TUTTI_WITH_TWIN(ncclResult_t, ncclReduceScatterConfig, const void *sendbuff, void *recvbuff, size_t count,
+                ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm, tuttiStream_t stream,
+                const ncclCollConfig_t *config);
+TUTTI_WITH_TWIN(ncclResult_t, ncclBroadcastConfig, const void *sendbuff, void *recvbuff, size_t count,
+                ncclDataType_t datatype, int root, ncclComm_t comm, tuttiStream_t stream,
+                const ncclCollConfig_t *config);
+TUTTI_WITH_TWIN(ncclResult_t, ncclAllGatherConfig, const void *sendbuff, void *recvbuff, size_t count,
+                ncclDataType_t datatype, ncclComm_t comm, tuttiStream_t stream,
+                const ncclCollConfig_t *config);
+TUTTI_WITH_TWIN(ncclResult_t, ncclGatherConfig, const void *sendbuff, void *recvbuff, size_t count,
+                ncclDataType_t datatype, int root, ncclComm_t comm, tuttiStream_t stream,
+                const ncclCollConfig_t *config);
+TUTTI_WITH_TWIN(ncclResult_t, ncclScatterConfig, const void *sendbuff, void *recvbuff, size_t count,
+                ncclDataType_t datatype, int root, ncclComm_t comm, tuttiStream_t stream,
+                const ncclCollConfig_t *config);
+TUTTI_WITH_TWIN(ncclResult_t, ncclAlltoAllConfig, const void *sendbuff, void *recvbuff, size_t count,
+                ncclDataType_t datatype, ncclComm_t comm, tuttiStream_t stream,
+                const ncclCollConfig_t *config);
 
 /* ---- Groups: a thread's calls between Start and the outermost End run together ---- */
 

@@ -1,1 +1,2 @@
-target_sources(tutti_objects PRIVATE collectives.c ending.c library.c making.c queries.c unsupported.c)
+target_sources(tutti_objects PRIVATE collectives.c configured.c describe.c ending.c library.c making.c queries.c
+                                     unsupported.c)

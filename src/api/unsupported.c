@@ -41,9 +41,29 @@ ncclResult_t ncclWaitSignal(int nDesc, ncclWaitSignalDesc_t *signalDescs, ncclCo
 TWIN(ncclWaitSignal);
 // NOLINTEND(misc-unused-parameters)
 
-#define DEVICE_SIDE_CALL(name)                                                                               \
-  EXPORTED ncclResult_t name(void) { return REFUSE(DEVICE_SIDE); }                                           \
+#define UNDECLARED_CALL(name, why)                                                                           \
+  EXPORTED ncclResult_t name(void) { return REFUSE(why); }                                                   \
   TWIN(name)
+#define DEVICE_SIDE_CALL(name) UNDECLARED_CALL(name, DEVICE_SIDE)
+#define PARAMETER_CALL(name)                                                                                 \
+  UNDECLARED_CALL(ncclParam##name, "reading parameters (see tuttiDescribe) is not supported")
+
+UNDECLARED_CALL(ncclSetEncryption, "encryption is not supported");
+
+PARAMETER_CALL(Bind);
+PARAMETER_CALL(DumpAll);
+PARAMETER_CALL(Get);
+PARAMETER_CALL(GetAllParameterKeys);
+PARAMETER_CALL(GetParameter);
+PARAMETER_CALL(GetStr);
+PARAMETER_CALL(GetI8);
+PARAMETER_CALL(GetI16);
+PARAMETER_CALL(GetI32);
+PARAMETER_CALL(GetI64);
+PARAMETER_CALL(GetU8);
+PARAMETER_CALL(GetU16);
+PARAMETER_CALL(GetU32);
+PARAMETER_CALL(GetU64);
 
 DEVICE_SIDE_CALL(ncclCommQueryProperties);
 DEVICE_SIDE_CALL(ncclDevCommCreate);
@@ -52,7 +72,12 @@ DEVICE_SIDE_CALL(ncclGetLsaDevicePointer);
 DEVICE_SIDE_CALL(ncclGetLsaMultimemDevicePointer);
 DEVICE_SIDE_CALL(ncclGetMultimemDevicePointer);
 DEVICE_SIDE_CALL(ncclGetPeerDevicePointer);
+DEVICE_SIDE_CALL(ncclGetCftDeviceLeInfo);
+DEVICE_SIDE_CALL(ncclGetMultimemDeviceLeInfo);
+DEVICE_SIDE_CALL(ncclGetPeerDeviceLeInfo);
 DEVICE_SIDE_CALL(ncclGinBarrierCreateRequirement);
+DEVICE_SIDE_CALL(ncclGinInboxA2ACreateRequirement);
+DEVICE_SIDE_CALL(ncclGinOutboxCreateRequirement);
 DEVICE_SIDE_CALL(ncclLLA2ACreateRequirement);
 DEVICE_SIDE_CALL(ncclLsaBarrierCreateRequirement);
 
@@ -71,6 +96,8 @@ struct device_team {
 DEVICE_SIDE_VALUE(struct device_team, ncclTeamWorld, 0);
 DEVICE_SIDE_VALUE(struct device_team, ncclTeamLsa, 0);
 DEVICE_SIDE_VALUE(struct device_team, ncclTeamRail, 0);
+DEVICE_SIDE_VALUE(struct device_team, ncclTeamCft, 0);
+DEVICE_SIDE_VALUE(struct device_team, ncclTeamCftMultimem, 0);
 DEVICE_SIDE_VALUE(int, ncclTeamRankToWorld, -1);
 DEVICE_SIDE_VALUE(int, ncclTeamRankToLsa, -1);
 DEVICE_SIDE_VALUE(int, ncclLLA2ACalcSlots, -1);

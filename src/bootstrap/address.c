@@ -135,9 +135,10 @@ void address_describe(struct text *text, const struct address *address) {
     char name[INET6_ADDRSTRLEN];
     text_add(text, "%s", i ? ", " : "");
     if (ip.any.sa_family == AF_INET)
-      text_add(text, "%s:%u", inet_ntop(AF_INET, &ip.ipv4.sin_addr, name, sizeof name), address->port);
+      text_add(text, "%s", inet_ntop(AF_INET, &ip.ipv4.sin_addr, name, sizeof name));
     else
-      text_add(text, "[%s]:%u", inet_ntop(AF_INET6, &ip.ipv6.sin6_addr, name, sizeof name), address->port);
+      text_add(text, "[%s]", inet_ntop(AF_INET6, &ip.ipv6.sin6_addr, name, sizeof name));
+    if (address->port) text_add(text, ":%u", address->port);
   }
 }
 
