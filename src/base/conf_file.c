@@ -65,7 +65,8 @@ bool conf_file_read(const char *path, conf_visitor *visit, void *context, bool w
         log_warn("%s, line %d: expected NAME=value, found \"%s\"", path, number, line);
     }
   }
+  bool readable = !ferror(file);
   free(buffer);
   fclose(file);
-  return true;
+  return readable;
 }

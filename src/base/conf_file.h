@@ -11,7 +11,7 @@ char *trim(char *text);
 /* Splits NAME=value in place, without surrounding blanks and quotes. False if there is no equals sign. */
 bool conf_assignment(char *line, conf_visitor *visit, void *context);
 /* Visits a file's assignments. Takes comments, "export", CRLF and a UTF-8 byte order mark, and warns of other
- * lines if asked to. False if the file cannot be opened. */
+ * lines if asked to. False if the file cannot be read. */
 bool conf_file_read(const char *path, conf_visitor *visit, void *context, bool warns);
 
 #endif

@@ -185,6 +185,7 @@ bool settings_filter_passes(const char *filter, const char *name, int port) {
   bool excludes = *rest == '^', exact = rest[excludes] == '=', any = false;
   rest += excludes + exact;
   for (char *entry; (entry = strsep(&rest, ", "));) {
+    entry += excludes && *entry == '^';
     bool own_exact = *entry == '=';
     if (!entry[own_exact]) continue;
     any = true;
