@@ -16,3 +16,4 @@ function(example name)
   set_tests_properties(example_${name} PROPERTIES TIMEOUT 120 ENVIRONMENT NCCL_SOCKET_IFNAME=lo)
 endfunction()
 
+example(all_reduce)
