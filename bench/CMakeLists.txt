@@ -1,2 +1,3 @@
 add_subdirectory(support)
 add_subdirectory(perf)
+add_subdirectory(scale)

@@ -3,14 +3,13 @@
 #include "base/util.h"
 #include "support/call.h"
 #include "support/die.h"
+#include "support/footprint.h"
 #include "support/parse.h"
 #include "support/processes.h"
 #include "support/runtime.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #pragma weak ncclCommMemStats
@@ -39,17 +38,11 @@ struct shared {
   double mib[FOOTPRINTS][MOST_RANKS];
 };
 
-/* Pages that processes share count for each in part, so the ranks' figures add up to the host's. */
 static double resident_mib(struct shared *shared, int ranks) {
   gate_pass(&shared->gate, ranks);
-  FILE *file = fopen("/proc/self/smaps_rollup", "re");
-  CHECK(file, "cannot read /proc/self/smaps_rollup: %s", strerror(errno));
-  double kib = 0;
-  for (char line[256]; fgets(line, sizeof line, file);)
-    if (strncmp(line, "Pss:", 4) == 0) kib = strtod(line + 4, NULL);
-  fclose(file);
+  double mib = footprint_mib();
   gate_pass(&shared->gate, ranks);
-  return kib / 1024;
+  return mib;
 }
 
 static void use_every_link(int rank, int ranks, const struct call_buffers *buffers, ncclComm_t comm,

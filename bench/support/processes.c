@@ -68,25 +68,41 @@ static int reap(pid_t *children, int count) {
   return result;
 }
 
-int run_local_ranks(int count, local_rank_body *body, void *context) {
-  struct {
-    tally written;
-    ncclUniqueId id;
-  } *box = shared_memory(sizeof *box);
+int run_processes(int count, int (*body)(int index, int count, void *context), void *context) {
   pid_t *children = zeroed(count, sizeof *children);
   for (int index = 0; index < count; index++) {
     children[index] = fork_dependent();
     if (children[index]) continue;
     free(children);
-    if (index == 0) {
-      CHECK_NCCL(ncclGetUniqueId(&box->id));
-      tally_raise(&box->written);
-    }
-    tally_await(&box->written, 1);
-    exit(body(index, count, &box->id, context));
+    exit(body(index, count, context));
   }
   int result = reap(children, count);
   free(children);
-  munmap(box, sizeof *box);
+  return result;
+}
+
+struct local_job {
+  local_rank_body *body;
+  void *context;
+  tally written;
+  ncclUniqueId id;
+};
+
+static int run_local_rank(int index, int count, void *context) {
+  struct local_job *job = context;
+  if (index == 0) {
+    CHECK_NCCL(ncclGetUniqueId(&job->id));
+    tally_raise(&job->written);
+  }
+  tally_await(&job->written, 1);
+  return job->body(index, count, &job->id, job->context);
+}
+
+int run_local_ranks(int count, local_rank_body *body, void *context) {
+  struct local_job *job = shared_memory(sizeof *job);
+  job->body = body;
+  job->context = context;
+  int result = run_processes(count, run_local_rank, job);
+  munmap(job, sizeof *job);
   return result;
 }

@@ -24,8 +24,11 @@ struct gate {
 };
 void gate_pass(struct gate *gate, unsigned parties);
 
-/* Runs `body` in `count` processes, which all get the id that the first one makes. Returns 0 if every body
- * did. The first process to fail ends the others, and its status is the result. */
+/* Runs `body` in `count` processes. Returns 0 if every body did. The first process to fail ends the others,
+ * and its status is the result. */
+int run_processes(int count, int (*body)(int index, int count, void *context), void *context);
+
+/* The same, where all get the id that the first one makes. */
 typedef int local_rank_body(int index, int count, const ncclUniqueId *id, void *context);
 int run_local_ranks(int count, local_rank_body *body, void *context);
 

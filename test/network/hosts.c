@@ -1,11 +1,8 @@
 #include "network/hosts.h"
 
-#include <netdb.h>
 #include <stdlib.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
-enum { COMMAND_BYTES = 2048, MOST_DESCRIPTORS = 1024 };
+enum { COMMAND_BYTES = 2048 };
 
 static int host_count;
 
@@ -81,20 +78,4 @@ void expect_error(ncclResult_t result, ncclResult_t wanted, const char *words) {
   CHECK(result == wanted && strstr(ncclGetLastError(NULL), words),
         "expected '%s' with '%s', but got '%s': %s", ncclGetErrorString(wanted), words,
         ncclGetErrorString(result), ncclGetLastError(NULL));
-}
-
-int connections_to(const char *prefix) {
-  static const char mapped[] = "::ffff:";
-  int count = 0;
-  for (int descriptor = STDERR_FILENO + 1; descriptor < MOST_DESCRIPTORS; descriptor++) {
-    struct sockaddr_storage peer = {0};
-    socklen_t length = sizeof peer;
-    char name[NI_MAXHOST];
-    if (getpeername(descriptor, (struct sockaddr *)&peer, &length) != 0 || peer.ss_family == AF_UNIX ||
-        getnameinfo((struct sockaddr *)&peer, length, name, sizeof name, NULL, 0, NI_NUMERICHOST) != 0)
-      continue;
-    const char *address = strncmp(name, mapped, strlen(mapped)) == 0 ? name + strlen(mapped) : name;
-    count += strncmp(address, prefix, strlen(prefix)) == 0;
-  }
-  return count;
 }

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
+#include "support/footprint.h"
 #include "support/job_assert.h"
 #include "support/trial.h"
 
@@ -31,7 +32,5 @@ void exchange(struct rank *rank);
 ncclResult_t outcome_of(struct rank *rank, ncclResult_t issued);
 /* Dies unless the result is this error, and its text has these words. */
 void expect_error(ncclResult_t result, ncclResult_t wanted, const char *words);
-/* How many of the process's TCP connections go to an address that starts so. */
-int connections_to(const char *prefix);
 
 #endif
