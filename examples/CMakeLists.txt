@@ -8,6 +8,8 @@ if(NOT TARGET ${EXAMPLES_LIBRARY})
 endif()
 
 enable_testing()
+# An RPATH, which unlike a RUNPATH comes before LD_LIBRARY_PATH, where the vendor's library often is.
+add_link_options(LINKER:--disable-new-dtags)
 
 function(example name)
   add_executable(example_${name} ${name}.c)

@@ -5,6 +5,7 @@ foreach(name all_gather all_reduce_bias alltoall alltoallv broadcast gather redu
   add_custom_command(TARGET all_reduce_perf POST_BUILD
                      COMMAND ${CMAKE_COMMAND} -E create_symlink all_reduce_perf
                              $<TARGET_FILE_DIR:all_reduce_perf>/${name}_perf)
+  list(APPEND other_names $<TARGET_FILE_DIR:all_reduce_perf>/${name}_perf)
 endforeach()
 
 add_executable(setup_perf setup.c)
@@ -14,3 +15,9 @@ target_link_libraries(setup_perf PRIVATE tutti_support nccl)
 foreach(program all_reduce_perf setup_perf)
   target_link_options(${program} PRIVATE LINKER:--disable-new-dtags)
 endforeach()
+
+if(TUTTI_INSTALL)
+  set_target_properties(all_reduce_perf setup_perf PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+  install(TARGETS all_reduce_perf setup_perf DESTINATION bin)
+  install(FILES ${other_names} DESTINATION bin)
+endif()
