@@ -23,8 +23,9 @@ PORT_FN void spoil_outputs(const struct engine *engine) {
     const struct op *op = &engine->ops[index];
     const struct script *script = (const struct script *)(engine->script_base + op->script);
     spoil(op->output, op->output_bytes);
-    for (uint32_t part = script->first_output_part; part < script->part_count; part++)
-      spoil(op->output + script_parts(script)[part].output.offset, script_parts(script)[part].bytes);
+    const struct part *parts = script_parts(script) + script->first_output_part;
+    for (uint32_t part = 0; part < script->part_count; part++)
+      spoil(op->output + parts[part].output.offset, parts[part].bytes);
   }
 }
 
