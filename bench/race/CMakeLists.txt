@@ -1,0 +1,3 @@
+# race.c is compiled by the `run` script, once for each MPI.
+add_executable(ratios ratios.c)
+target_link_libraries(ratios PRIVATE tutti_support nccl)
