@@ -102,10 +102,14 @@ static bool first_mention(const char *name, const char *value) {
   return first;
 }
 
+static bool has_our_prefix(const char *name) {
+  return strncmp(name, "NCCL_", 5) == 0 || strncmp(name, "RCCL_", 5) == 0 || strncmp(name, "TUTTI_", 6) == 0;
+}
+
+/* The value stays out of the description, where the name may be a misspelt TUTTI_SECRET. */
 static void take_unknown(const struct reading *reading, const char *name, const char *value) {
-  bool ours = strncmp(name, "NCCL_", 5) == 0 || strncmp(name, "RCCL_", 5) == 0;
-  if (!ours || strcmp(name, "NCCL_CONF_FILE") == 0) return;
-  if (reading->description) text_add(reading->description, "%s=%s (no effect)\n", name, value);
+  if (!has_our_prefix(name) || strcmp(name, "NCCL_CONF_FILE") == 0) return;
+  if (reading->description) text_add(reading->description, "%s is set (no effect)\n", name);
   if (reading->warns && first_mention(name, value)) log_info("%s is set, and has no effect in Tutti", name);
 }
 
@@ -122,25 +126,28 @@ static void take(void *context, const char *name, const char *value) {
   reading->seen[index] = true;
   const struct setting *setting = &table[index];
   bool readable = setting->parse(value, &setting->form, (char *)reading->settings + setting->offset);
+  /* Else a misspelt level would silence the warning about itself. */
+  if (!readable && setting->offset == FIELD(debug)) reading->settings->debug = LOG_WARN;
   const char *shown = setting->offset == FIELD(secret) ? "(hidden)" : value;
   if (reading->description)
-    text_add(reading->description, "%s=%s%s\n", name, shown,
-             readable ? "" : " (unreadable: the default holds)");
+    text_add(reading->description, readable ? "%s=%s\n" : "%s=%s (ignored: expected %s)\n", name, shown,
+             setting->expected);
   if (!readable && reading->warns && first_mention(name, value))
-    log_warn("cannot read %s=%s: expected %s; using the default", name, shown, setting->expected);
+    log_warn("cannot read %s=%s: expected %s; ignoring it", name, shown, setting->expected);
 }
 
 static void take_file(struct reading *reading, const char *path, bool named_by_user) {
-  if (!conf_file_read(path, take, reading, reading->warns && first_mention("file", path)) && named_by_user &&
-      reading->warns && first_mention("NCCL_CONF_FILE", path))
-    log_warn("cannot read NCCL_CONF_FILE=%s", path);
+  bool warns = reading->warns && first_mention("file", path);
+  if (conf_file_read(path, take, reading, warns) || !named_by_user) return;
+  if (warns) log_warn("cannot read NCCL_CONF_FILE=%s", path);
+  if (reading->description) text_add(reading->description, "NCCL_CONF_FILE=%s (cannot be read)\n", path);
 }
 
 static void read_all(struct reading *reading) {
   *reading->settings = defaults;
   char path[PATH_MAX];
   for (char **entry = environ; entry && *entry; entry++) {
-    if (strncmp(*entry + !!**entry, "CCL_", 4) != 0 && strncmp(*entry, "TUTTI_", 6) != 0) continue;
+    if (!has_our_prefix(*entry)) continue;
     struct text copy = text_over(path, sizeof path);
     text_add(&copy, "%s", *entry);
     conf_assignment(path, take, reading);

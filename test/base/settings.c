@@ -62,6 +62,12 @@ static void an_unreadable_value_gets_one_warning_and_the_default(void **state) {
   }
 }
 
+static void a_misspelt_level_does_not_silence_its_own_warning(void **state) {
+  (void)state;
+  with("NCCL_DEBUG", "INFO.");
+  assert_occurs(read_file("stdout"), "cannot read NCCL_DEBUG=INFO.: expected NONE, VERSION, WARN or INFO", 1);
+}
+
 static void a_secret_that_is_too_long_is_not_shown(void **state) {
   (void)state;
   char secret[SETTING_TEXT_BYTES + 1] = "";
@@ -121,13 +127,14 @@ static void a_named_file_that_cannot_be_read_gets_a_warning(void **state) {
 
 static void the_description_tells_what_holds(void **state) {
   (void)state;
-  write_file(".nccl.conf", "NCCL_IB_TC=1\nNCCL_IB_SL=99\nNCCL_PROTO=LL\nTUTTI_SECRET=sesame\n");
+  write_file(".nccl.conf", "NCCL_IB_TC=1\nNCCL_IB_SL=99\nNCCL_PROTO=LL\nTUTTI_SECRET=sesame\nTUTTI_SECRT=x\n");
   setenv("NCCL_IB_TC", "2", 1);
   char bytes[256];
   struct text text = text_over(bytes, sizeof bytes);
   settings_describe(&text);
-  assert_string_equal(bytes, "NCCL_IB_TC=2\nNCCL_IB_SL=99 (unreadable: the default holds)\n"
-                             "NCCL_PROTO=LL (no effect)\nTUTTI_SECRET=(hidden)\n");
+  assert_string_equal(bytes, "NCCL_IB_TC=2\nNCCL_IB_SL=99 (ignored: expected a number from -1 to 15)\n"
+                             "NCCL_PROTO is set (no effect)\nTUTTI_SECRET=(hidden)\n"
+                             "TUTTI_SECRT is set (no effect)\n");
 }
 
 static void assert_filter(const char *filter, const char *expected) {
@@ -158,6 +165,7 @@ static void filters_take_prefixes_exact_names_and_exclusions(void **state) {
 int run_settings_tests(void) {
   const struct CMUnitTest tests[] = {SANDBOXED(values_are_read_as_meant),
                                      SANDBOXED(an_unreadable_value_gets_one_warning_and_the_default),
+                                     SANDBOXED(a_misspelt_level_does_not_silence_its_own_warning),
                                      SANDBOXED(a_secret_that_is_too_long_is_not_shown),
                                      SANDBOXED(a_variable_without_effect_is_named_once),
                                      SANDBOXED(the_environment_beats_the_named_file_which_replaces_the_users),
