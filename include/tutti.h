@@ -39,6 +39,130 @@ ncclResult_t tuttiCommReport(ncclComm_t comm, char *text, size_t size);
  * ncclCommShrink. Writes at most capacity of them; *count is how many there are. */
 ncclResult_t tuttiCommFailedRanks(ncclComm_t comm, int *ranks, int capacity, int *count);
 
+/* ---- Worker groups ----
+ *
+ * Each call divides comm into nGroups equal runs of consecutive ranks, and is NCCL's call among the ranks of
+ * the caller's run. A root is a rank within the group, and nGroups = 1 is the whole communicator. */
+
+ncclResult_t tuttiGroupsAllReduce(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
+                                  ncclRedOp_t op, int nGroups, ncclComm_t comm, tuttiStream_t stream);
+ncclResult_t tuttiGroupsReduce(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
+                               ncclRedOp_t op, int root, int nGroups, ncclComm_t comm, tuttiStream_t stream);
+ncclResult_t tuttiGroupsReduceScatter(const void *sendbuff, void *recvbuff, size_t recvcount,
+                                      ncclDataType_t datatype, ncclRedOp_t op, int nGroups, ncclComm_t comm,
+                                      tuttiStream_t stream);
+ncclResult_t tuttiGroupsBroadcast(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
+                                  int root, int nGroups, ncclComm_t comm, tuttiStream_t stream);
+ncclResult_t tuttiGroupsAllGather(const void *sendbuff, void *recvbuff, size_t sendcount,
+                                  ncclDataType_t datatype, int nGroups, ncclComm_t comm,
+                                  tuttiStream_t stream);
+ncclResult_t tuttiGroupsGather(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
+                               int root, int nGroups, ncclComm_t comm, tuttiStream_t stream);
+ncclResult_t tuttiGroupsScatter(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
+                                int root, int nGroups, ncclComm_t comm, tuttiStream_t stream);
+ncclResult_t tuttiGroupsAlltoAll(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
+                                 int nGroups, ncclComm_t comm, tuttiStream_t stream);
+ncclResult_t tuttiGroupsAlltoAllv(const void *sendbuff, const size_t sendcounts[], const size_t sdispls[],
+                                  void *recvbuff, const size_t recvcounts[], const size_t rdispls[],
+                                  ncclDataType_t datatype, int nGroups, ncclComm_t comm,
+                                  tuttiStream_t stream);
+/* ncclSend and ncclRecv with the rank at the same place in the next group, or the previous. There is no
+ * wrap-around. By global rank, use ncclSend and ncclRecv themselves. */
+ncclResult_t tuttiGroupsSendNext(const void *sendbuff, size_t count, ncclDataType_t datatype, int nGroups,
+                                 ncclComm_t comm, tuttiStream_t stream);
+ncclResult_t tuttiGroupsRecvPrevious(void *recvbuff, size_t count, ncclDataType_t datatype, int nGroups,
+                                     ncclComm_t comm, tuttiStream_t stream);
+
+/* ---- Resharding ---- */
+
+typedef enum {
+  tuttiReplicated = 0, /* each rank has the whole tensor */
+  tuttiSharded = 1,    /* each has a stretch of one axis, in the order of the list */
+  tuttiPartial = 2     /* each has a whole term, and the tensor is their reduction */
+} tuttiPlacement_t;
+
+/* How a tensor lies on a mesh of ranks. What a rank has is a dense row-major array. */
+typedef struct {
+  const int *ranks; /* distinct, in any order */
+  int nRanks;
+  tuttiPlacement_t placement;
+  ncclRedOp_t op; /* if partial: a built-in op */
+  int axis;       /* if sharded */
+  /* If sharded: each rank's length along the axis. NULL gives each ceil(shape[axis] / nRanks), or what is
+   * left. */
+  const size_t *lengths;
+} tuttiLayout_t;
+
+typedef enum {
+  tuttiReshardNone = 0,  /* every rank already has just what it should get */
+  tuttiReshardSlice = 1, /* every rank cuts what it should get out of what it has */
+  tuttiReshardSendRecv = 2,
+  tuttiReshardBroadcast = 3,
+  tuttiReshardScatter = 4,
+  tuttiReshardGather = 5,
+  tuttiReshardAllGather = 6,
+  tuttiReshardAlltoAll = 7,
+  tuttiReshardReduce = 8,
+  tuttiReshardAllReduce = 9,
+  tuttiReshardReduceScatter = 10
+} tuttiReshardKind_t;
+
+/* Moves a tensor from one layout to another. The ranks of both meshes call, and no others, with the same
+ * shape, datatype and layouts. A buffer that holds nothing may be NULL. In place, the smaller buffer is its
+ * own part of the larger; then a call that the query says moves no bytes launches nothing. */
+ncclResult_t tuttiReshard(const void *sendbuff, void *recvbuff, const size_t shape[], int nDims,
+                          ncclDataType_t datatype, const tuttiLayout_t *from, const tuttiLayout_t *to,
+                          ncclComm_t comm, tuttiStream_t stream);
+/* Which collective that call amounts to, and how many bytes all its ranks together send to other ranks. It
+ * needs no communicator and no GPU. Either result may be NULL. */
+ncclResult_t tuttiReshardQuery(const size_t shape[], int nDims, ncclDataType_t datatype,
+                               const tuttiLayout_t *from, const tuttiLayout_t *to, tuttiReshardKind_t *kind,
+                               size_t *bytes);
+
+/* ---- Prepared calls: checked and planned once, and launched many times ---- */
+
+typedef struct tuttiCall *tuttiCall_t;
+
+typedef enum {
+  tuttiCallAllReduce = 0,
+  tuttiCallReduce = 1,
+  tuttiCallReduceScatter = 2,
+  tuttiCallBroadcast = 3,
+  tuttiCallAllGather = 4,
+  tuttiCallGather = 5,
+  tuttiCallScatter = 6,
+  tuttiCallAlltoAll = 7,
+  tuttiCallSend = 8,
+  tuttiCallRecv = 9
+} tuttiCallKind_t;
+
+/* The arguments of NCCL's call. Those that it does not take are ignored. */
+typedef struct {
+  size_t size; /* set by TUTTI_CALL_CONFIG_INITIALIZER, so that fields can be added */
+  size_t count;
+  tuttiCallKind_t kind;
+  ncclDataType_t datatype;
+  ncclRedOp_t op;
+  int root, peer;
+  int nGroups; /* a collective runs within worker groups */
+} tuttiCallConfig_t;
+
+#define TUTTI_CALL_CONFIG_INITIALIZER                                                                        \
+  { sizeof(tuttiCallConfig_t), 0, tuttiCallAllReduce, ncclFloat32, ncclSum, 0, 0, 1 }
+
+/* Neither waits for another rank. A text is like "allreduce f32 sum count=1024". */
+ncclResult_t tuttiCallCreate(tuttiCall_t *call, const tuttiCallConfig_t *config, ncclComm_t comm);
+ncclResult_t tuttiCallParse(tuttiCall_t *call, const char *text, ncclComm_t comm);
+/* Accepts NULL. Launches that are queued, captured or in an open group are not affected. */
+ncclResult_t tuttiCallDestroy(tuttiCall_t call);
+
+ncclResult_t tuttiCallLaunch(const void *sendbuff, void *recvbuff, tuttiCall_t call, tuttiStream_t stream);
+/* Reads the count from device memory each time the operation runs. The prepared count is the maximum, and the
+ * buffers must be large enough for it. A count over it, or one that differs between ranks, fails the
+ * communicator. */
+ncclResult_t tuttiCallLaunchCounted(const void *sendbuff, void *recvbuff, const size_t *count,
+                                    tuttiCall_t call, tuttiStream_t stream);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,2 +1,3 @@
 target_sources(tutti_objects PRIVATE collectives.c configured.c describe.c ending.c library.c making.c queries.c
-                                     unsupported.c)
+                                     unsupported.c
+               call_text.c prepared.c worker_groups.c)

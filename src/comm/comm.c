@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "base/util.h"
+#include "comm/teams.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -45,11 +46,10 @@ void comm_dismantle(struct ncclComm *comm, bool hurry) {
   control_close(comm->control);
   if (comm->device) comm->device->platform->close(comm->device, hurry);
   agenda_free(&comm->agenda);
-  team_destroy(comm->world);
+  teams_free(comm);
   comm->health = NULL;
   comm->control = NULL;
   comm->device = NULL;
-  comm->world = NULL;
 }
 
 /* ---- Using ---- */

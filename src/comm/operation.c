@@ -41,7 +41,7 @@ static ncclResult_t check_count(const char *name, size_t count, ncclDataType_t t
   return fail(ncclInvalidArgument, "%s is %zu, which makes a buffer of 2^48 bytes or more", name, count);
 }
 
-static ncclResult_t check_buffer(const char *name, const void *buffer, uint64_t bytes) {
+ncclResult_t check_buffer(const char *name, const void *buffer, uint64_t bytes) {
   return buffer || !bytes ? ncclSuccess : fail(ncclInvalidArgument, "%s is NULL", name);
 }
 
@@ -49,21 +49,21 @@ static uint64_t buffer_bytes(uint32_t trait, bool at_root, uint64_t block_bytes,
   return (trait & AT_ROOT_ONLY) && !at_root ? 0 : trait & HAS_BLOCKS ? block_bytes * members : block_bytes;
 }
 
-static void use_plan(struct op *op, struct plan_choice choice, const struct binding *binding) {
+void op_use_plan(struct op *op, struct plan_choice choice, const struct binding *binding) {
   op->script = (uintptr_t)&binding->script;
   op->chunk_bytes = choice.chunk_bytes;
   op->channels = (uint8_t)choice.channels;
   op->move_flags = op->output_bytes >= LEAST_STREAMED_BYTES ? MOVE_STREAM : 0;
 }
 
-static void use_team(struct op *op, const struct team *team, enum call_kind kind, uint32_t root) {
+void op_use_team(struct op *op, const struct team *team, enum call_kind kind, uint32_t root) {
   op->signature = signature_of(kind, op->type, op->fold_op, root, (uint16_t)(team->key >> 48));
   op->team = team->key;
   op->numbering = team->numbering;
   op->ranks = (uint16_t)team->size;
 }
 
-static ncclResult_t use_fold(struct op *op, struct ncclComm *comm, const struct collective *call) {
+ncclResult_t op_use_fold(struct op *op, struct ncclComm *comm, const struct collective *call) {
   op->folds = 1;
   op->type = (uint8_t)call->type;
   op->fold_op = (uint8_t)call->op;
@@ -97,7 +97,7 @@ ncclResult_t collective_make_op(struct ncclComm *comm, struct team *team, const 
                     .bytes = bytes,
                     .output_bytes = buffer_bytes(traits->output, at_root, bytes, team->size),
                     .element_bytes = (uint8_t)type_bytes(call->type)};
-  if (traits->folds) TRY(use_fold(op, comm, call));
+  if (traits->folds) TRY(op_use_fold(op, comm, call));
   TRY(check_buffer("sendbuff", call->input, buffer_bytes(traits->input, at_root, bytes, team->size)));
   TRY(check_buffer("recvbuff", call->output, op->output_bytes));
   if (!bytes) return ncclSuccess;
@@ -110,8 +110,8 @@ ncclResult_t collective_make_op(struct ncclComm *comm, struct team *team, const 
   struct plan_choice choice = plan_choose(team->layout, &request);
   const struct binding *binding;
   TRY(team_bind(team, &comm->transport, call->kind, choice.variant, (uint32_t)call->root, &binding));
-  use_plan(op, choice, binding);
-  use_team(op, team, call->kind, traits->rooted ? team->ranks[call->root] : 0);
+  op_use_plan(op, choice, binding);
+  op_use_team(op, team, call->kind, traits->rooted ? team->ranks[call->root] : 0);
   return ncclSuccess;
 }
 
@@ -122,8 +122,8 @@ ncclResult_t collective_add(struct ncclComm *comm, struct team *team, const stru
   return op.bytes ? agenda_add(&comm->agenda, &op, TRACK_COLLECTIVES, stream) : ncclSuccess;
 }
 
-ncclResult_t message_add(struct ncclComm *comm, bool sending, void *buffer, size_t count, ncclDataType_t type,
-                         int peer, void *stream) {
+ncclResult_t message_make_op(struct ncclComm *comm, bool sending, void *buffer, size_t count,
+                             ncclDataType_t type, int peer, struct op *op) {
   TRY(check_type(type));
   TRY(check_rank("peer", peer, comm->size));
   TRY(check_count("count", count, type, 1));
@@ -131,20 +131,27 @@ ncclResult_t message_add(struct ncclComm *comm, bool sending, void *buffer, size
   TRY(check_buffer(sending ? "sendbuff" : "recvbuff", buffer, bytes));
   uint32_t other = (uint32_t)peer, sender = sending ? comm->rank : other,
            receiver = sending ? other : comm->rank;
-  struct op op = {.input = sending ? buffer : NULL,
-                  .output = sending ? NULL : buffer,
-                  .bytes = bytes,
-                  .output_bytes = sending ? 0 : bytes,
-                  .signature = signature_of(CALL_MESSAGE, 0, 0, sender, 0),
-                  .team = (uint64_t)sender << 32 | receiver,
-                  .numbering = peer_counter(other, PEER_MESSAGES + sending),
-                  .element_bytes = (uint8_t)type_bytes(type)};
+  *op = (struct op){.input = sending ? buffer : NULL,
+                    .output = sending ? NULL : buffer,
+                    .bytes = bytes,
+                    .output_bytes = sending ? 0 : bytes,
+                    .signature = signature_of(CALL_MESSAGE, 0, 0, sender, 0),
+                    .team = (uint64_t)sender << 32 | receiver,
+                    .numbering = peer_counter(other, PEER_MESSAGES + sending),
+                    .element_bytes = (uint8_t)type_bytes(type)};
   const struct binding *binding;
   TRY(team_bind(comm->world, &comm->transport, CALL_MESSAGE, sending, other, &binding));
-  use_plan(&op,
-           plan_choose(comm->world->layout, &(struct plan_request){.kind = CALL_MESSAGE, .bytes = bytes}),
-           binding);
-  return agenda_add(&comm->agenda, &op, message_track(other, sending), stream);
+  op_use_plan(op,
+              plan_choose(comm->world->layout, &(struct plan_request){.kind = CALL_MESSAGE, .bytes = bytes}),
+              binding);
+  return ncclSuccess;
+}
+
+ncclResult_t message_add(struct ncclComm *comm, bool sending, void *buffer, size_t count, ncclDataType_t type,
+                         int peer, void *stream) {
+  struct op op;
+  TRY(message_make_op(comm, sending, buffer, count, type, peer, &op));
+  return agenda_add(&comm->agenda, &op, message_track((uint32_t)peer, sending), stream);
 }
 
 static ncclResult_t read_pieces(const struct pieces *pieces, bool sending, ncclDataType_t type,
@@ -192,7 +199,7 @@ ncclResult_t all_to_all_v_add(struct ncclComm *comm, struct team *team, const st
   TRY(binding_make(&comm->transport, team, &plan, &binding));
   binding->next = comm->agenda.bindings;
   comm->agenda.bindings = binding;
-  use_plan(&op, plan_choose_for_parts(team->layout), binding);
-  use_team(&op, team, CALL_ALL_TO_ALL_V, 0);
+  op_use_plan(&op, plan_choose_for_parts(team->layout), binding);
+  op_use_team(&op, team, CALL_ALL_TO_ALL_V, 0);
   return agenda_add(&comm->agenda, &op, TRACK_COLLECTIVES, stream);
 }

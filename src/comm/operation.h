@@ -17,10 +17,18 @@ struct collective {
 };
 
 ncclResult_t check_type(ncclDataType_t type);
+ncclResult_t check_buffer(const char *name, const void *buffer, uint64_t bytes);
+
+/* These fill in an op whose buffers and sizes are set. The fold comes before the team. */
+ncclResult_t op_use_fold(struct op *op, struct ncclComm *comm, const struct collective *call);
+void op_use_team(struct op *op, const struct team *team, enum call_kind kind, uint32_t root);
+void op_use_plan(struct op *op, struct plan_choice choice, const struct binding *binding);
 
 /* An op of no bytes is not to be run. */
 ncclResult_t collective_make_op(struct ncclComm *comm, struct team *team, const struct collective *call,
                                 struct op *op);
+ncclResult_t message_make_op(struct ncclComm *comm, bool sending, void *buffer, size_t count,
+                             ncclDataType_t type, int peer, struct op *op);
 
 /* These add to the communicator's agenda. */
 ncclResult_t collective_add(struct ncclComm *comm, struct team *team, const struct collective *call,

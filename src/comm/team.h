@@ -12,6 +12,7 @@ struct team {
   uint32_t numbering; /* its counter */
   uint32_t size, member;
   struct layout *layout;
+  struct team *next; /* the world heads the list of a rank's teams */
   struct binding *bindings[TEAM_BUCKETS];
   uint32_t ranks[]; /* of each member in the communicator */
 };
