@@ -1,3 +1,3 @@
 target_sources(tutti_objects PRIVATE collectives.c configured.c describe.c ending.c library.c making.c queries.c
                                      unsupported.c
-               call_text.c prepared.c worker_groups.c)
+               call_text.c prepared.c reshard.c worker_groups.c)

@@ -121,7 +121,7 @@ static ncclResult_t use_count(struct op *op, const struct tuttiCall *call, const
     return fail(ncclInvalidArgument, "call was prepared with a count of 0, which is no maximum");
   op->count_at = count;
   /* The maximum chose the plan, so the ranks must agree on it too. */
-  op->signature.place ^= (op->bytes * UINT64_C(0x9e3779b97f4a7c15) >> 48) << 16;
+  op_add_to_digest(op, op->bytes);
   return ncclSuccess;
 }
 

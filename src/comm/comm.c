@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "base/util.h"
+#include "comm/reshards.h"
 #include "comm/teams.h"
 
 #include <stdlib.h>
@@ -46,7 +47,9 @@ void comm_dismantle(struct ncclComm *comm, bool hurry) {
   control_close(comm->control);
   if (comm->device) comm->device->platform->close(comm->device, hurry);
   agenda_free(&comm->agenda);
+  reshards_free(comm->reshards);
   teams_free(comm);
+  comm->reshards = NULL;
   comm->health = NULL;
   comm->control = NULL;
   comm->device = NULL;

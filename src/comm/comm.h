@@ -36,6 +36,7 @@ struct ncclComm {
   struct control *control;
   struct health *health;
   struct scalars scalars;
+  struct reshards *reshards; /* their plans; NULL until the first */
   atomic_uint children_setting_up;
   struct cause setup_failure;
   pid_t process;

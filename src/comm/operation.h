@@ -23,6 +23,10 @@ ncclResult_t check_buffer(const char *name, const void *buffer, uint64_t bytes);
 ncclResult_t op_use_fold(struct op *op, struct ncclComm *comm, const struct collective *call);
 void op_use_team(struct op *op, const struct team *team, enum call_kind kind, uint32_t root);
 void op_use_plan(struct op *op, struct plan_choice choice, const struct binding *binding);
+/* After the team: adds what else the ranks must agree on to the signature. */
+static inline void op_add_to_digest(struct op *op, uint64_t value) {
+  op->signature.place ^= (value * UINT64_C(0x9e3779b97f4a7c15) >> 48) << 16;
+}
 
 /* An op of no bytes is not to be run. */
 ncclResult_t collective_make_op(struct ncclComm *comm, struct team *team, const struct collective *call,

@@ -29,6 +29,19 @@ struct task {
 };
 
 void add_tree_steps(struct builder *builder, const struct task *task);
+
+/* One chunk's way along a tree that leans towards a hub, for plans that join trees. */
+struct trip {
+  struct place place;
+  uint32_t hub;
+  uint32_t owner;  /* has the chunk as its input and is sent nothing, or NO_MEMBER */
+  uint32_t chunks; /* in a round */
+};
+
+/* After the first, the hub's last step has the result and no target. Before the second, it has the chunk. */
+void add_climb_steps(struct builder *builder, const struct task *task, const struct trip *trip);
+void add_descent_steps(struct builder *builder, const struct task *task, const struct trip *trip);
+
 void add_one_shot_steps(struct builder *builder, const struct task *task);
 /* AlltoAll, Gather and Scatter. */
 void add_direct_steps(struct builder *builder, const struct task *task);

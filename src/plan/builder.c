@@ -19,6 +19,7 @@ static void *make_room(struct builder *builder, void *items, size_t item_bytes, 
 static uint16_t link_index(struct builder *builder, struct plan_link link) {
   struct plan *plan = &builder->plan;
   if (builder->result != ncclSuccess) return 0;
+  if (builder->aliases) link.peer = builder->aliases[link.peer];
   uint16_t *number = &builder->link_numbers[((size_t)link.peer * LANES + link.lane) * 2 + link.sending];
   if (*number) return *number - 1;
   if (plan->link_count == USER_BUFFER)

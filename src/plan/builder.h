@@ -21,8 +21,9 @@ struct builder {
   struct plan plan; /* the caller may fill in `script` and `parts` */
   bool one_strand;  /* the caller may set this, to run all steps in the order written */
   uint32_t members, member;
-  struct step step;       /* being written, unless it has no source */
-  uint16_t *link_numbers; /* for each possible link end: 0, or its index plus 1 */
+  const uint32_t *aliases; /* while the caller has this set, steps name a peer by its index in here */
+  struct step step;        /* being written, unless it has no source */
+  uint16_t *link_numbers;  /* for each possible link end: 0, or its index plus 1 */
   uint32_t link_capacity, step_capacity;
   ncclResult_t result;
 };

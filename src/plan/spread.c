@@ -126,7 +126,7 @@ static void place_by_sampling(const struct spread *spread, uint32_t point, struc
 }
 
 /* With equal weights, these coordinates lead to the member from every node above it. */
-static void place_at_member(const struct layout *layout, uint32_t member, struct chunk *chunk) {
+void spread_lean(const struct layout *layout, uint32_t member, struct chunk *chunk) {
   for (const struct node *node = &layout->nodes[member]; node->parent != NO_NODE;) {
     const struct node *parent = &layout->nodes[node->parent];
     chunk->coordinates[parent->level] = middle_of(node->index, parent->child_count);
@@ -146,7 +146,7 @@ struct chunk spread_chunk(const struct spread *spread, uint32_t index) {
     chunk.owner = layout->order[index % layout->members];
   }
   if (spread->direct)
-    place_at_member(layout, chunk.owner == NO_MEMBER ? 0 : chunk.owner, &chunk);
+    spread_lean(layout, chunk.owner == NO_MEMBER ? 0 : chunk.owner, &chunk);
   else
     place_at_point(spread, spread->points ? spread->points[index] : index, &chunk);
   return chunk;

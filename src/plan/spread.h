@@ -29,6 +29,8 @@ struct spread {
 ncclResult_t spread_create(struct spread *spread, const struct task *task);
 void spread_destroy(struct spread *spread);
 struct chunk spread_chunk(const struct spread *spread, uint32_t index);
+/* In a direct spread, makes the member the holder of every node above it. */
+void spread_lean(const struct layout *layout, uint32_t member, struct chunk *chunk);
 uint32_t spread_holder(const struct spread *spread, const struct chunk *chunk, uint32_t node);
 
 /* How many slices SHAPE_SPREAD has. */

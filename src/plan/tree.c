@@ -15,12 +15,8 @@ struct route {
   uint32_t holders[MAX_LEVELS + 1];
 };
 
-static void route_find(struct route *route, uint32_t index) {
+static void route_find(struct route *route) {
   const struct task *task = route->task;
-  route->chunk = spread_chunk(route->spread, index);
-  route->place = (struct place){.slice = route->chunk.slice,
-                                .input_block = task->kind == CALL_REDUCE_SCATTER ? route->chunk.owner : 0,
-                                .output_block = task->kind == CALL_ALL_GATHER ? route->chunk.owner : 0};
   for (uint32_t height = 0, node = task->member; node != NO_NODE; height++) {
     route->top = height;
     route->nodes[height] = &task->layout->nodes[node];
@@ -169,9 +165,31 @@ void add_tree_steps(struct builder *builder, const struct task *task) {
   struct route route = {.builder = builder, .task = task, .spread = &spread};
   bool delivers = task->kind == CALL_REDUCE || task->kind == CALL_REDUCE_SCATTER;
   for (uint32_t index = 0; index < spread.chunk_count; index++) {
-    route_find(&route, index);
+    route.chunk = spread_chunk(&spread, index);
+    route.place = (struct place){.slice = route.chunk.slice,
+                                 .input_block = task->kind == CALL_REDUCE_SCATTER ? route.chunk.owner : 0,
+                                 .output_block = task->kind == CALL_ALL_GATHER ? route.chunk.owner : 0};
+    route_find(&route);
     (kind_folds(task->kind) ? climb : offer)(&route);
     (delivers ? deliver : descend)(&route);
   }
   spread_destroy(&spread);
+}
+
+static void add_trip_steps(struct builder *builder, const struct task *task, const struct trip *trip,
+                           void (*go)(const struct route *)) {
+  struct spread spread = {.layout = task->layout, .direct = true, .chunk_count = trip->chunks};
+  struct route route = {
+      .builder = builder, .task = task, .spread = &spread, .chunk.owner = trip->owner, .place = trip->place};
+  spread_lean(task->layout, trip->hub, &route.chunk);
+  route_find(&route);
+  go(&route);
+}
+
+void add_climb_steps(struct builder *builder, const struct task *task, const struct trip *trip) {
+  add_trip_steps(builder, task, trip, climb);
+}
+
+void add_descent_steps(struct builder *builder, const struct task *task, const struct trip *trip) {
+  add_trip_steps(builder, task, trip, descend);
 }
