@@ -1,3 +1,5 @@
+tutti_job_test(abi_configured configured.c)
+
 if(TUTTI_SANITIZE)
   return()
 endif()

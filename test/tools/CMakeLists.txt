@@ -1,0 +1,3 @@
+tutti_add_test(tool_info COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/info $<TARGET_FILE:tutti-info>)
+add_test(NAME tool_install_packages
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install-packages ${PROJECT_SOURCE_DIR}/tools/install-packages)
