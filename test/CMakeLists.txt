@@ -1,6 +1,14 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test/bin)
+
+option(TUTTI_ONLY_CONFORMANCE "Of the tests, build only the conformance program, which needs no cmocka" OFF)
+if(TUTTI_ONLY_CONFORMANCE)
+  add_subdirectory(support)
+  add_subdirectory(conformance)
+  return()
+endif()
+
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
-set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test/bin)
 
 # A test of the library's insides: it links the objects themselves.
 function(tutti_unit_test name)

@@ -11,13 +11,11 @@ endforeach()
 add_executable(setup_perf setup.c)
 target_link_libraries(setup_perf PRIVATE tutti_support nccl)
 
-# RPATH, unlike RUNPATH, beats an LD_LIBRARY_PATH that leads to the vendor's library. LD_PRELOAD beats both.
-foreach(program all_reduce_perf setup_perf)
-  target_link_options(${program} PRIVATE LINKER:--disable-new-dtags)
-endforeach()
+add_executable(copy_perf copy.c)
+target_link_libraries(copy_perf PRIVATE tutti_support nccl)
 
-if(TUTTI_INSTALL)
-  set_target_properties(all_reduce_perf setup_perf PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
-  install(TARGETS all_reduce_perf setup_perf DESTINATION bin)
-  install(FILES ${other_names} DESTINATION bin)
-endif()
+# RPATH, unlike RUNPATH, beats an LD_LIBRARY_PATH that leads to the vendor's library. LD_PRELOAD beats both.
+foreach(program all_reduce_perf copy_perf setup_perf)
+  target_link_options(${program} PRIVATE LINKER:--disable-new-dtags)
+  set_target_properties(${program} PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
+endforeach()

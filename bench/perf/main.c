@@ -4,6 +4,7 @@
 #include "support/runtime.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 struct thread {
@@ -89,7 +90,11 @@ static int run_process(const struct options *options, const struct place *place)
   return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-static int run_local_process(int index, int count, const ncclUniqueId *id, void *options) {
+static int run_local_process(int index, int count, const ncclUniqueId *id, void *context) {
+  const struct options *options = context;
+  char host[32];
+  snprintf(host, sizeof host, "host%d", index * options->hosts / count);
+  if (options->hosts > 1) setenv("NCCL_HOSTID", host, true);
   return run_process(options,
                      &(struct place){.process = index, .processes = count, .local = index, .id = *id});
 }

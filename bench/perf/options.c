@@ -21,6 +21,8 @@ static const struct flag {
     {'i', "stepbytes", "SIZE", "add this from size to size (1M)"},
     {'f', "stepfactor", "N", "or multiply by this"},
     {'P', "processes", "N", "start N processes on this host (as mpirun, srun or torchrun say, or 1)"},
+    {'H', "hosts", "N",
+     "make those processes N hosts, through NCCL_HOSTID, so that they use the network (1)"},
     {'t', "nthreads", "N", "threads in each process (1)"},
     {'g', "ngpus", "N", "ranks in each thread (1)"},
     {'d', "datatype", "TYPE",
@@ -72,6 +74,7 @@ static void take(struct options *options, int letter, const char *text) {
   case 'i': options->step_bytes = parse_bytes(flag, text); break;
   case 'f': options->step_factor = parse_int(flag, text, 1, 1 << 15); break;
   case 'P': options->processes = parse_int(flag, text, 1, MOST_LOCAL_RANKS); break;
+  case 'H': options->hosts = parse_int(flag, text, 1, MOST_LOCAL_RANKS); break;
   case 't': options->threads = parse_int(flag, text, 1, MOST_LOCAL_RANKS); break;
   case 'g': options->ranks_per_thread = parse_int(flag, text, 1, MOST_LOCAL_RANKS); break;
   case 'd': options->type = parse_type(text); break;
@@ -108,6 +111,7 @@ void options_parse(struct options *options, int argc, char **argv) {
                               .aggregated = 1,
                               .checks = 1,
                               .cycles = 1,
+                              .hosts = 1,
                               .threads = 1,
                               .ranks_per_thread = 1,
                               .type = ncclFloat32,
@@ -127,6 +131,8 @@ void options_parse(struct options *options, int argc, char **argv) {
   CHECK(optind == argc, "'%s' is not a flag; --help lists them", argv[optind]);
   CHECK(options->min_bytes <= options->max_bytes, "the first size (-b %zu) is above the last (-e %zu)",
         options->min_bytes, options->max_bytes);
+  CHECK(options->hosts <= MAX(options->processes, 1), "-H: %d hosts need as many processes from -P",
+        options->hosts);
   CHECK(options->step_factor > 1 || options->step_bytes > 0, "-i: the step must not be 0");
   CHECK(!options->graph_launches || options->waiting == WAIT_AT_END, "-z cannot wait inside the graph of -G");
 }

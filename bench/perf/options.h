@@ -14,7 +14,7 @@ struct options {
   int step_factor;
   int iterations, warm_ups, aggregated, checks, graph_launches, cycles;
   int processes; /* 0 leaves that to a launcher */
-  int threads, ranks_per_thread;
+  int hosts, threads, ranks_per_thread;
   int type, op, root;
   int waiting, average; /* of the enums above */
   int registers;

@@ -1,9 +1,10 @@
-/* Turns the chosen scenarios into cmocka tests. */
+/* Runs the chosen scenarios, a job for each. It does without cmocka, which a GPU machine may lack. */
+#include "base/clock.h"
 #include "conformance/conformance.h"
-#include "support/job_assert.h"
 #include "support/parse.h"
 
 #include <fnmatch.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,12 +12,13 @@ enum { MOST_TESTS = 1024, MOST_COUNTS = 64 };
 
 static const char usage[] = "Usage: conformance [options] [pattern...]\n"
                             "Runs the tests whose names match, such as groups or 'setup/non_blocking*'; by "
-                            "default, all but `counts`.\n\n"
+                            "default, all but counts.\n\n"
                             "  --list              print the names and run nothing\n"
                             "  --ranks LIST        the sizes of job, where a test can take any (2,3,8)\n"
                             "  --thin N            run one case in N of each sweep (1)\n"
                             "  --most-bytes SIZE   the largest buffer (4M)\n"
-                            "  --seed N            draws other cases and data (0)\n";
+                            "  --seed N            draws other cases and data (0)\n"
+                            "  --only-mode         leave out the tests that need another --mode\n";
 
 static const struct subject {
   const char *name;
@@ -41,7 +43,7 @@ static struct {
   int counts[MOST_COUNTS], count_count;
   char **patterns;
   int pattern_count;
-  bool lists;
+  bool lists, only_mode;
 } choice = {.counts = {2, 3, 8}, .count_count = 3};
 
 static struct instance {
@@ -49,7 +51,6 @@ static struct instance {
   int ranks;
   char name[128];
 } instances[MOST_TESTS];
-static struct CMUnitTest tests[MOST_TESTS];
 static size_t test_count;
 
 static struct job_spec spec_of(const struct scenario *scenario, int ranks) {
@@ -72,13 +73,20 @@ static bool is_possible(const struct scenario *scenario, int ranks) {
     if (rank->platform != spec.rank->platform) lacking |= NEEDS_ONE_PLATFORM;
     if (rank->host != spec.rank->host) lacking |= NEEDS_ONE_HOST;
   }
-  return !(scenario->needs & lacking);
+  return !(scenario->needs & lacking) && (!choice.only_mode || spec.mode == job_spec(ranks, NULL).mode);
 }
 
-static void run_instance(void **state) {
-  const struct instance *instance = *state;
+static bool passes(const struct instance *instance) {
   struct job_spec spec = spec_of(instance->scenario, instance->ranks);
-  assert_job(&spec);
+  int64_t start = clock_now();
+  struct job *job = job_start(&spec);
+  const char *failure = job_wait(job);
+  printf("%-6s %6.2f s  %s\n", failure ? "FAILED" : "ok", (double)(clock_now() - start) / SECOND,
+         instance->name);
+  if (failure) puts(failure);
+  fflush(stdout);
+  job_free(job);
+  return !failure;
 }
 
 static bool is_wanted(const struct subject *subject, const char *name) {
@@ -92,9 +100,7 @@ static void add_test(const struct subject *subject, const struct scenario *scena
   struct instance *instance = &instances[test_count];
   *instance = (struct instance){.scenario = scenario, .ranks = ranks};
   snprintf(instance->name, sizeof instance->name, "%s/%s/%d", subject->name, scenario->name, ranks);
-  if (is_wanted(subject, instance->name) && is_possible(scenario, ranks))
-    tests[test_count++] =
-        (struct CMUnitTest){.name = instance->name, .test_func = run_instance, .initial_state = instance};
+  if (is_wanted(subject, instance->name) && is_possible(scenario, ranks)) test_count++;
 }
 
 static void take_value(const char *flag, char *value) {
@@ -118,6 +124,8 @@ static void take_arguments(int argc, char **argv) {
     if (strcmp(word, "--help") == 0) exit(printf("%s%s", usage, job_options_help) < 0);
     if (strcmp(word, "--list") == 0) {
       choice.lists = true;
+    } else if (strcmp(word, "--only-mode") == 0) {
+      choice.only_mode = true;
     } else if (*word == '-') {
       CHECK(++next < argc, "%s needs a value", word);
       take_value(word, argv[next]);
@@ -134,6 +142,13 @@ int main(int argc, char **argv) {
       for (int index = 0; index < (scenario->ranks ? 1 : choice.count_count); index++)
         add_test(subject, scenario, scenario->ranks ? scenario->ranks : choice.counts[index]);
   CHECK(test_count, "no test matches");
-  for (size_t index = 0; choice.lists && index < test_count; index++) puts(tests[index].name);
-  return !choice.lists && _cmocka_run_group_tests("conformance", tests, test_count, NULL, NULL) != 0;
+  size_t passed = 0;
+  for (size_t index = 0; index < test_count; index++) {
+    if (choice.lists)
+      puts(instances[index].name);
+    else
+      passed += passes(&instances[index]);
+  }
+  if (!choice.lists) printf("%zu of %zu passed\n", passed, test_count);
+  return !choice.lists && passed < test_count;
 }

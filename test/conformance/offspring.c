@@ -128,6 +128,42 @@ static void grow_with_the_id_at_one_member(struct rank *rank) {
 
 static void grow_with_the_id_at_all(struct rank *rank) { grow(rank, 1, true); }
 
+/* One rank leaves and comes back as a newcomer, and no call waits for the others. */
+static void shrink_and_grow_non_blocking(struct rank *rank) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  ncclUniqueId *id = job_scratch(rank->job);
+  ncclComm_t shrunk = NULL, grown = NULL;
+  int last = rank->count - 1;
+  if (rank->index != last) {
+    STARTED(ncclCommShrink(rank->comm, &last, 1, &shrunk, &config, NCCL_SHRINK_DEFAULT));
+    CHECK_NCCL(await_comm(shrunk));
+  }
+  if (rank->index == 0) CHECK_NCCL(ncclCommGetUniqueId(shrunk, id));
+  job_barrier(rank);
+  if (rank->index) job_await(rank->job, RETURNED, 1);
+  STARTED(ncclCommGrow(shrunk, rank->count, id, shrunk ? -1 : last, &grown, &config));
+  if (rank->index == 0) job_signal(rank->job, RETURNED);
+  CHECK_NCCL(await_comm(grown));
+  prove_whole(rank, grown);
+  STARTED(ncclCommFinalize(shrunk));
+  if (shrunk) CHECK_NCCL(await_comm(shrunk));
+  CHECK_NCCL(ncclCommDestroy(shrunk));
+}
+
+/* As frameworks make their tensor-parallel and data-parallel groups. */
+static void two_splits_in_one_group(struct rank *rank) {
+  int row = rank->index / 2, column = rank->index % 2;
+  ncclComm_t of_row = NULL, of_column = NULL;
+  CHECK_NCCL(ncclGroupStart());
+  CHECK_NCCL(ncclCommSplit(rank->comm, row, 0, &of_row, NULL));
+  CHECK_NCCL(ncclCommSplit(rank->comm, column, 0, &of_column, NULL));
+  CHECK_NCCL(ncclGroupEnd());
+  prove_team(rank, of_row, (int[]){2 * row, 2 * row + 1}, 2);
+  job_barrier(rank);
+  prove_team(rank, of_column, (int[]){column, column + 2}, 2);
+}
+
 const struct scenario offspring_scenarios[] = {
     SCENARIO(split_orders_by_key_then_rank, 6, .needs = NEEDS_OWN_THREADS),
     SCENARIO(split_down_to_one_outlives_its_parents, 4, .needs = NEEDS_OWN_THREADS),
@@ -139,5 +175,7 @@ const struct scenario offspring_scenarios[] = {
     SCENARIO(revoke_refuses_calls_and_allows_offspring, 5, .needs = NEEDS_OWN_THREADS),
     SCENARIO(grow_with_the_id_at_one_member, 5, .needs = NEEDS_OWN_THREADS | NEEDS_NO_COMM),
     SCENARIO(grow_with_the_id_at_all, 5, .needs = NEEDS_OWN_THREADS | NEEDS_NO_COMM),
+    SCENARIO(shrink_and_grow_non_blocking, 3, .needs = NEEDS_OWN_THREADS),
+    SCENARIO(two_splits_in_one_group, 4, .needs = NEEDS_OWN_THREADS),
     {0},
 };

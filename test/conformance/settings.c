@@ -106,19 +106,21 @@ static void the_environment_beats_conf_files(struct rank *rank) {
 
 /* ---- Set-up ---- */
 
-static int free_port(void) {
+/* The socket stays, to keep the port from others. It does not listen, so rank 0 can. */
+static int reserve_port(void) {
   struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
   socklen_t length = sizeof address;
   int probe = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  EXPECT(probe >= 0 && bind(probe, (struct sockaddr *)&address, length) == 0);
-  EXPECT(getsockname(probe, (struct sockaddr *)&address, &length) == 0 && close(probe) == 0);
+  EXPECT(probe >= 0 && setsockopt(probe, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0);
+  EXPECT(bind(probe, (struct sockaddr *)&address, length) == 0);
+  EXPECT(getsockname(probe, (struct sockaddr *)&address, &length) == 0);
   return ntohs(address.sin_port);
 }
 
 /* Every rank makes the id for itself, and does so again for the next communicator. */
 static void comm_id_needs_no_exchange(struct rank *rank) {
   char *address = job_scratch(rank->job);
-  if (rank->index == 0) sprintf(address, "127.0.0.1:%d", free_port());
+  if (rank->index == 0) sprintf(address, "127.0.0.1:%d", reserve_port());
   job_barrier(rank);
   set("NCCL_COMM_ID", address);
   for (int round = 0; round < 2; round++) {

@@ -1,6 +1,7 @@
 /* The ways to make a communicator. */
 #include "conformance/conformance.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -83,6 +84,7 @@ static void non_blocking_returns_at_once(struct rank *rank) {
     ncclResult_t state = ncclSuccess;
     CHECK_NCCL(ncclCommGetAsyncError(comm, &state));
     EXPECT(state == ncclInProgress);
+    INVALID(ncclBcast(&state, 1, ncclInt8, 0, comm, rank->stream), "being set up");
     job_signal(rank->job, WAITING_RANK_READY);
   }
   CHECK_NCCL(await_comm(comm));
@@ -196,6 +198,39 @@ static void a_communicator_for_each_pair(struct rank *rank) {
   for (int peer = 0; peer < rank->count; peer++) CHECK_NCCL(ncclCommDestroy(comms[peer]));
 }
 
+struct user {
+  pthread_t thread;
+  struct rank rank;
+  ncclUniqueId id;
+  int value;
+};
+
+static void *make_use_and_destroy(void *argument) {
+  struct user *user = argument;
+  struct rank *rank = &user->rank;
+  runtime_select(rank->runtime, rank->device);
+  CHECK_NCCL(ncclCommInitRank(&rank->comm, rank->count, user->id, rank->index));
+  for (int round = 0; round < 50; round++) {
+    int value = round + user->value, sum = 0;
+    CHECK_NCCL(ncclAllReduce(&value, &sum, 1, ncclInt32, ncclSum, rank->comm, NULL));
+    EXPECT(sum == value * rank->count);
+  }
+  CHECK_NCCL(ncclCommDestroy(rank->comm));
+  return NULL;
+}
+
+/* On GPUs, NCCL too leaves the order of two communicators' calls to the program. */
+static void threads_use_communicators_side_by_side(struct rank *rank) {
+  struct user users[4];
+  for (size_t index = 0; index < COUNT_OF(users); index++)
+    users[index] = (struct user){.rank = *rank, .id = job_unique_id(rank), .value = 1000 * (int)index};
+  for (size_t step = 0; step < COUNT_OF(users); step++) {
+    struct user *user = &users[(step + rank->index) % COUNT_OF(users)];
+    EXPECT(pthread_create(&user->thread, NULL, make_use_and_destroy, user) == 0);
+  }
+  for (size_t index = 0; index < COUNT_OF(users); index++) pthread_join(users[index].thread, NULL);
+}
+
 #define ALONE (NEEDS_OWN_THREADS | NEEDS_NO_COMM)
 
 const struct scenario setup_scenarios[] = {
@@ -210,5 +245,6 @@ const struct scenario setup_scenarios[] = {
     SCENARIO(ranks_in_any_order, 5, .needs = ALONE),
     SCENARIO(the_ids_maker_need_not_join, 3, .needs = ALONE),
     SCENARIO(a_communicator_for_each_pair, 4, .needs = ALONE),
+    SCENARIO(threads_use_communicators_side_by_side, 3, .needs = ALONE | NEEDS_CPUS),
     {0},
 };
