@@ -75,14 +75,14 @@ static ncclResult_t list_failed(ncclComm_t comm, int *ranks, int capacity, int *
   if (capacity) REQUIRE(ranks);
   bool *failed = calloc(comm->size, sizeof *failed);
   if (!failed) return fail_memory();
-  health_find_failed(comm->health, failed);
+  ncclResult_t result = health_find_failed(comm->health, failed);
   *count = 0;
   for (uint32_t rank = 0; rank < comm->size; rank++) {
     if (failed[rank] && *count < capacity) ranks[*count] = (int)rank;
     *count += failed[rank];
   }
   free(failed);
-  return ncclSuccess;
+  return result;
 }
 
 ncclResult_t tuttiCommFailedRanks(ncclComm_t comm, int *ranks, int capacity, int *count) {

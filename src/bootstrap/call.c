@@ -5,6 +5,7 @@
 #include "base/util.h"
 
 #include <errno.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
 
@@ -54,8 +55,29 @@ static void end_attempt(struct attempt *attempt) {
   attempt->body = NULL;
 }
 
+/* The kernel's probes break the line if the host goes away. */
+static void hold_line(struct call *call, struct attempt *attempt) {
+  call->stream = attempt->socket;
+  attempt->socket = -1;
+  setsockopt(call->stream, IPPROTO_TCP, TCP_KEEPIDLE, &(int){1}, sizeof(int));
+  setsockopt(call->stream, IPPROTO_TCP, TCP_KEEPINTVL, &(int){1}, sizeof(int));
+  setsockopt(call->stream, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+}
+
+bool line_is_silent(int *line) {
+  if (*line >= 0 && poll(&(struct pollfd){*line, POLLIN, 0}, 1, 0) != 0) descriptor_close(line);
+  return *line >= 0;
+}
+
 static void settle(struct dialing *dialing, enum outcome outcome) {
-  for (uint32_t i = 0; i < dialing->started; i++) end_attempt(&dialing->attempts[i]);
+  struct call *call = dialing->call;
+  for (struct attempt *attempt = dialing->attempts; attempt < dialing->attempts + dialing->started;
+       attempt++) {
+    if (outcome == OUTCOME_SILENT && call->holds_line && call->stream < 0 && attempt->sent &&
+        attempt->socket >= 0)
+      hold_line(call, attempt);
+    end_attempt(attempt);
+  }
   dialing->call->outcome = outcome;
   dialing->settled = true;
 }
@@ -100,15 +122,14 @@ static enum progress read_reply(struct dialing *dialing, struct attempt *attempt
   struct reply_head *head = &attempt->head;
   enum progress progress = wire_receive(attempt->socket, head, sizeof *head, NULL, &attempt->head_bytes);
   bool foreign = attempt->head_bytes >= sizeof head->magic && head->magic != WIRE_MAGIC;
-  if (!foreign && attempt->head_bytes >= offsetof(struct reply_head, verdict) &&
-      head->version != WIRE_VERSION) {
-    dialing->call->their_version = head->version;
-    settle(dialing, OUTCOME_INCOMPATIBLE);
-    return PROGRESS_DONE;
-  }
   if (!foreign && progress != PROGRESS_DONE) return progress;
   if (foreign || head->verdict == VERDICT_OTHER_SERVER || head->length > MAX_BODY_BYTES) {
     note_refusal(dialing, attempt);
+    return PROGRESS_DONE;
+  }
+  if (head->version != WIRE_VERSION) {
+    dialing->call->their_version = head->version;
+    settle(dialing, OUTCOME_INCOMPATIBLE);
     return PROGRESS_DONE;
   }
   if (!attempt->body && !(attempt->body = malloc(head->length + 1))) return PROGRESS_BROKEN;
@@ -261,9 +282,7 @@ ncclResult_t call_failure(const struct call *call, const char *who) {
   case OUTCOME_GONE:
     return fail(ncclRemoteError, "%s is gone: it exited, was killed or gave up (nothing listens at %s)", who,
                 tried);
-  case OUTCOME_INCOMPATIBLE:
-    return fail(ncclInvalidUsage, "%s runs an incompatible version of Tutti: its protocol is %u, ours is %d",
-                who, call->their_version, WIRE_VERSION);
+  case OUTCOME_INCOMPATIBLE: return fail_other_version(who, call->their_version);
   default: return fail(ncclRemoteError, "%s refused a request, or gave an answer that makes no sense", who);
   }
 }

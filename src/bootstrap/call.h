@@ -38,6 +38,7 @@ struct call {
   const struct address *to, *own;
   path_hint *hint;   /* optional */
   bool network_only; /* not the Unix socket */
+  bool holds_line;   /* keeps the connection if it meets silence */
   struct request_head head;
   const void *body;
   const struct descriptors *passed; /* with these, only the Unix socket */
@@ -46,7 +47,7 @@ struct call {
   void *reply; /* malloc'd, and the caller's to free */
   uint32_t reply_length;
   uint32_t their_version;
-  int stream; /* the connection, after an answered REQUEST_STREAM */
+  int stream; /* the connection, after an answered REQUEST_STREAM or as a held line */
 };
 
 struct call call_to(const struct address *to, const struct address *own, const struct secret *secret,
@@ -57,6 +58,8 @@ struct call call_to(const struct address *to, const struct address *own, const s
 ncclResult_t calls_make(struct call *calls, uint32_t count, const struct patience *patience);
 /* Repeats a call while it meets silence, and for some seconds while its host is unreachable. */
 ncclResult_t call_insist(struct call *call, const struct patience *patience);
+/* Whether a held line is still open and silent. Once it is not, it is closed. */
+bool line_is_silent(int *line);
 /* The error for a call that was not answered. `who` is "rank 3" or the like. */
 ncclResult_t call_failure(const struct call *call, const char *who);
 

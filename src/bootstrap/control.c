@@ -15,6 +15,7 @@
 #define PROMPT_ANSWER (200 * MILLISECOND)
 /* A rank that left because another failed has spread that cause, which may still be on its way here. */
 #define BLAME_GRACE (100 * MILLISECOND)
+#define BOWING_OUT (PING_INTERVAL + 2 * COLLECT_SLICE)
 #define MAX_MAIL_BYTES (256 * MIB)
 
 struct letter {
@@ -41,6 +42,7 @@ struct control {
   _Atomic uint32_t size; /* 0 until the members are set */
   struct card *cards;
   struct hints *hints;
+  atomic_bool bows_out;
 
   struct monitor monitor; /* guards the next four */
   struct tally *tallies;
@@ -92,6 +94,10 @@ static bool keep_cause(struct control *control, const struct request *request) {
 static bool answer(void *context, struct request *request) {
   struct control *control = context;
   bool understood = false;
+  if (control->bows_out) {
+    struct cause *cause = request_reply(request, sizeof *cause);
+    return cause && control_cause(control, cause) && request->head.type != REQUEST_STREAM;
+  }
   pthread_mutex_lock(&control->serving);
   switch (request->head.type) {
   case REQUEST_PING: understood = true; break;
@@ -210,7 +216,7 @@ ncclResult_t control_post(struct control *control, uint32_t rank, uint64_t tag, 
   call.head.tag = tag;
   call.passed = passed;
   TRY(call_insist(&call, patience));
-  free(call.reply);
+  TRY(control_heed(&call));
   return call.outcome == OUTCOME_ANSWERED ? ncclSuccess : blame(&call, rank, patience);
 }
 
@@ -249,7 +255,7 @@ ncclResult_t control_await(struct control *control, uint32_t rank, uint64_t tag,
     if (now < next_ping) continue;
     struct call ping = control_call(control, rank, REQUEST_PING, NULL, 0);
     TRY(calls_make(&ping, 1, &brief));
-    free(ping.reply);
+    TRY(control_heed(&ping));
     next_ping = clock_now() + PING_INTERVAL;
     /* It may have posted just before it went. */
     if (ping.outcome == OUTCOME_GONE)
@@ -313,6 +319,20 @@ void control_spread_cause(struct control *control, void (*told)(void *context), 
     for (count = 0; count < MAX_CALLS && distance < size; count++) distances[count] = distance++;
     reached_next = tell(control, &cause, distances, count, count);
   }
+}
+
+void control_bow_out(struct control *control, const struct cause *cause, const struct patience *patience) {
+  control_note_cause(control, cause);
+  control->bows_out = true;
+  for (int64_t end = clock_now() + BOWING_OUT; clock_now() < end && patience_check(patience) == ncclSuccess;)
+    clock_nap(COLLECT_SLICE);
+}
+
+ncclResult_t control_heed(struct call *call) {
+  struct cause cause;
+  bool has_cause = call->reply && cause_decode(call->reply, call->reply_length, MAX_RANKS, &cause);
+  free(call->reply);
+  return has_cause ? fail_with_cause(&cause) : ncclSuccess;
 }
 
 void control_serve_health(struct control *control, const struct control_health *health) {

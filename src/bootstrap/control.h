@@ -61,6 +61,12 @@ bool control_cause(struct control *control, struct cause *cause);
  * answer promptly know; the rest of the time goes into finding ways around the others. */
 void control_spread_cause(struct control *control, void (*told)(void *context), void *context);
 
+/* For a rank whose meeting has failed through another's fault, while some peers may have got the table and
+ * gone on. For a moment it answers them with the cause, since they would blame it if they found it gone. */
+void control_bow_out(struct control *control, const struct cause *cause, const struct patience *patience);
+/* Frees the reply to mail or a ping, and fails if it came from a rank that is bowing out. */
+ncclResult_t control_heed(struct call *call);
+
 /* ---- What the layers above answer ---- */
 
 /* Called on the endpoint's thread, so they must not block. Setting NULL returns once no call is running. */

@@ -31,7 +31,7 @@ ncclResult_t exchange_post(struct control *control, uint32_t rank, uint64_t tag,
   struct call call = control_call(control, rank, REQUEST_MAIL, body, length);
   call.head.tag = tag;
   TRY(call_insist(&call, patience));
-  free(call.reply);
+  TRY(control_heed(&call));
   return call.outcome == OUTCOME_ANSWERED || call.outcome == OUTCOME_GONE ? ncclSuccess
                                                                           : control_call_failure(&call, rank);
 }

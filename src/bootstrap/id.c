@@ -15,12 +15,9 @@ ncclResult_t id_from_settings(const struct settings *settings, struct id *id) {
 
 ncclResult_t id_decode(const ncclUniqueId *bytes, struct id *id) {
   memcpy(id, bytes, sizeof *id);
-  if (id->magic == WIRE_MAGIC && id->version != WIRE_VERSION)
-    return fail(ncclInvalidUsage,
-                "the id was made by an incompatible version of Tutti: its protocol is %u, ours is %d",
-                id->version, WIRE_VERSION);
   if (id->magic != WIRE_MAGIC || id->fixed > 1 || !address_valid(&id->address) ||
       id->fixed != (id->address.token == 0))
     return fail(ncclInvalidArgument, "commId did not come from Tutti's ncclGetUniqueId, or was damaged");
-  return ncclSuccess;
+  return id->version == WIRE_VERSION ? ncclSuccess
+                                     : fail_other_version("the process that made the id", id->version);
 }

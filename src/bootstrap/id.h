@@ -16,6 +16,7 @@ _Static_assert(sizeof(struct id) == sizeof(ncclUniqueId), "an id fills an ncclUn
 
 /* The id that NCCL_COMM_ID and TUTTI_SECRET stand for. */
 ncclResult_t id_from_settings(const struct settings *settings, struct id *id);
+/* ncclInvalidUsage for the id of another version, whose maker can still be called. */
 ncclResult_t id_decode(const ncclUniqueId *bytes, struct id *id);
 
 #endif

@@ -241,11 +241,17 @@ static ncclResult_t withdraw(struct joining *joining, ncclResult_t code) {
   struct cause cause = cause_of_error(code, -1), first;
   struct withdrawal withdrawal = {cause_for_peers(code, joining->rank), joining->check_in.size};
   struct call call = call_venue(joining, REQUEST_GIVE_UP, &withdrawal, sizeof withdrawal);
+  bool others_may_go_on = !joining->heard_cause;
   if (!joining->heard_cause &&
       calls_make(&call, 1, &(struct patience){.timeout = PROMPT_ANSWER}) == ncclSuccess) {
-    if (code == ncclRemoteError && standing_has_cause(&call, &first)) cause = first;
+    if (code == ncclRemoteError && standing_has_cause(&call, &first)) {
+      cause = first;
+      others_may_go_on = ((const struct standing *)call.reply)->arrived == joining->check_in.size;
+    }
     free(call.reply);
   }
+  if (code == ncclRemoteError && others_may_go_on && joining->control)
+    control_bow_out(joining->control, &cause, &joining->arrival->patience);
   if (joining->venue)
     venue_linger(joining->venue, &joining->id, patience_check(&joining->arrival->patience) == ncclSuccess);
   return fail_with_cause(&cause);
@@ -263,12 +269,10 @@ static ncclResult_t pass_table_on(struct joining *joining) {
 }
 
 static ncclResult_t join_others(struct joining *joining, const ncclUniqueId *id) {
-  if (joining->arrival->failure != ncclSuccess) {
-    struct cause cause = cause_of_error(joining->arrival->failure, -1);
-    if (id_decode(id, &joining->id) != ncclSuccess) return fail_with_cause(&cause);
-  }
-  TRY(id_decode(id, &joining->id));
-  ncclResult_t result = meet(joining);
+  struct cause earlier = cause_of_error(joining->arrival->failure, -1);
+  ncclResult_t result = id_decode(id, &joining->id);
+  if (result == ncclInvalidArgument) return earlier.code ? fail_with_cause(&earlier) : result;
+  if (result == ncclSuccess) result = meet(joining);
   if (result != ncclSuccess) result = withdraw(joining, result);
   server_stop(joining->beacon);
   if (result == ncclSuccess && (result = pass_table_on(joining)) != ncclSuccess)

@@ -61,7 +61,10 @@ static void start_reply(struct client *client, enum verdict verdict) {
 static enum verdict judge(const struct server *server, const struct request_head *head) {
   if (server->address.token && head->token != server->address.token) return VERDICT_OTHER_SERVER;
   if (!server->service.admits(server->service.context, &head->secret)) return VERDICT_UNKNOWN_SECRET;
-  return head->length <= MAX_BODY_BYTES ? VERDICT_ANSWER : VERDICT_BAD_REQUEST;
+  if (head->version != WIRE_VERSION && server->service.note_other_version)
+    server->service.note_other_version(server->service.context, head);
+  return head->version == WIRE_VERSION && head->length <= MAX_BODY_BYTES ? VERDICT_ANSWER
+                                                                         : VERDICT_BAD_REQUEST;
 }
 
 static enum progress read_head(struct server *server, struct client *client) {
@@ -70,11 +73,9 @@ static enum progress read_head(struct server *server, struct client *client) {
   enum progress progress = wire_receive(client->socket, head, sizeof *head, &request->passed, &client->done);
   if (progress == PROGRESS_BROKEN && errno == EMFILE) server->starved_at = clock_now();
   if (client->done >= sizeof head->magic && head->magic != WIRE_MAGIC) return PROGRESS_BROKEN;
-  /* Another version's head may be of any length. */
-  bool other_version = client->done >= offsetof(struct request_head, secret) && head->version != WIRE_VERSION;
-  if (!other_version && progress != PROGRESS_DONE) return progress;
+  if (progress != PROGRESS_DONE) return progress;
 
-  enum verdict verdict = other_version ? VERDICT_BAD_REQUEST : judge(server, head);
+  enum verdict verdict = judge(server, head);
   if (verdict != VERDICT_ANSWER) {
     start_reply(client, verdict);
     return PROGRESS_DONE;

@@ -21,6 +21,8 @@ struct service {
   bool (*admits)(void *context, const struct secret *secret);
   /* False for a request that makes no sense. */
   bool (*answer)(void *context, struct request *request);
+  /* Optional: hears of a request that holds the secret, but is refused for its version. */
+  void (*note_other_version)(void *context, const struct request_head *head);
   /* Takes the connection of a REQUEST_STREAM once its reply has gone. */
   void (*adopt_stream)(void *context, const struct request *request, int socket);
   /* Optional: frees what has expired, and returns when to be called next. */

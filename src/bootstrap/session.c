@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -44,13 +45,15 @@ static bool reply_with_missing(const struct session *session, struct request *re
   return missing != NULL;
 }
 
+static void keep_first_cause(struct session *session, struct cause cause) {
+  if (session->cause || !(session->cause = malloc(sizeof cause))) return;
+  *session->cause = cause;
+  session->ended_at = clock_now();
+}
+
 static bool end_with(struct session *session, struct request *request, struct cause cause) {
-  if (!session->cause) {
-    if (!(session->cause = malloc(sizeof cause))) return false;
-    *session->cause = cause;
-    session->ended_at = clock_now();
-  }
-  return reply_with_cause(session, request, session->cause);
+  keep_first_cause(session, cause);
+  return session->cause && reply_with_cause(session, request, session->cause);
 }
 
 static void free_table(struct session *session) {
@@ -133,6 +136,13 @@ bool session_answer(struct session *session, struct request *request) {
   return request->head.type == REQUEST_JOIN
              ? answer_join(session, request)
              : request->head.type == REQUEST_GIVE_UP && answer_give_up(session, request);
+}
+
+void session_note_other_version(struct session *session, const struct request_head *head) {
+  char who[32];
+  snprintf(who, sizeof who, "rank %u", head->from);
+  if (!is_complete(session))
+    keep_first_cause(session, cause_of_error(fail_other_version(who, head->version), -1));
 }
 
 bool session_has_told(const struct session *session, bool latecomers_too) {

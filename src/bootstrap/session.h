@@ -46,6 +46,8 @@ struct session {
 };
 
 bool session_answer(struct session *session, struct request *request);
+/* Ends a meeting that is still open, as the sender of `head` can never join it. */
+void session_note_other_version(struct session *session, const struct request_head *head);
 /* Whether a failed session's cause has reached all ranks, or at least those that had come. */
 bool session_has_told(const struct session *session, bool latecomers_too);
 /* Frees the table of a session that ended a while ago. Returns when to be called next. */

@@ -57,6 +57,12 @@ ncclResult_t rendezvous_split(const struct arrival *arrival, struct control *par
 
   void *wishes;
   ncclResult_t result = exchange_gather(&exchange, &own, sizeof own, &wishes);
+  if (result == ncclRemoteError) {
+    error_set("in the parent communicator, %s", error_text());
+    struct cause cause = cause_of_error(result, -1);
+    if (child) control_bow_out(child, &cause, &arrival->patience);
+    result = fail_with_cause(&cause);
+  }
   if (result == ncclSuccess && child) result = introduce(child, &own, wishes, control_size(parent));
   free(wishes);
   if (result == ncclSuccess)

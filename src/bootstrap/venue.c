@@ -67,6 +67,12 @@ static bool answer(void *context, struct request *request) {
   return understood;
 }
 
+static void note_other_version(void *context, const struct request_head *head) {
+  enter();
+  session_note_other_version(find_session(context, &head->secret), head);
+  unlock_venues();
+}
+
 static int64_t tidy(void *context) {
   const struct venue *venue = context;
   int64_t now = clock_now(), next = INT64_MAX;
@@ -80,7 +86,11 @@ static int64_t tidy(void *context) {
 }
 
 static struct service service_of(struct venue *venue) {
-  return (struct service){.admits = admits, .answer = answer, .tidy = tidy, .context = venue};
+  return (struct service){.admits = admits,
+                          .answer = answer,
+                          .note_other_version = note_other_version,
+                          .tidy = tidy,
+                          .context = venue};
 }
 
 /* Its Unix socket's name is free in any other network namespace. */

@@ -40,6 +40,11 @@ bool cause_decode(const void *bytes, size_t length, uint32_t ranks, struct cause
   return true;
 }
 
+ncclResult_t fail_other_version(const char *who, uint32_t version) {
+  return fail(ncclInvalidUsage, "%s runs an incompatible version of Tutti: protocol %u, against %d", who,
+              version, WIRE_VERSION);
+}
+
 bool cards_valid(const struct card *cards, uint32_t count) {
   for (uint32_t i = 0; i < count; i++)
     if (!address_valid(&cards[i].address)) return false;

@@ -9,7 +9,7 @@
 
 enum {
   /* Raise it whenever ranks of two builds could disagree: on these messages, on the link format or on plans.
-   * Magic and version lead every message and the id, in all versions. */
+   * The heads and the id keep their layouts in all versions, so that both sides can say what is wrong. */
   WIRE_VERSION = 1,
   MAX_RANKS = 16384,
   MAX_BODY_BYTES = 8 << 20,
@@ -71,6 +71,7 @@ struct cause cause_for_peers(ncclResult_t code, uint32_t rank);
 /* Copies a cause that a peer sent, if it is one, and makes its text safe to print. */
 bool cause_decode(const void *bytes, size_t length, uint32_t ranks, struct cause *cause);
 #define fail_with_cause(cause) fail((ncclResult_t)(cause)->code, "%s", (cause)->text)
+ncclResult_t fail_other_version(const char *who, uint32_t version);
 bool cards_valid(const struct card *cards, uint32_t count);
 
 /* Non-blocking transfers of a head and a body as one stream of bytes, of which *done have been moved. */

@@ -7,11 +7,19 @@
 #include "comm/teams.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 #define COMM_MAGIC UINT64_C(0x6d6d6f6369747554)
 #define USERS_POLL (200 * MICROSECOND)
 #define USERS_PATIENCE (600 * MILLISECOND)
+
+/* A forked child has none of a communicator's threads, descriptors or memory. Each fork changes the magic, so
+ * the check of a handle finds that out at no cost. */
+static uint64_t own_magic = COMM_MAGIC;
+static void change_magic(void) { own_magic++; }
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, change_magic); }
+static bool is_inherited(const struct ncclComm *comm) {
+  return comm->magic >= COMM_MAGIC && comm->magic < own_magic;
+}
 
 static ncclResult_t open_device(struct ncclComm *comm, const struct ncclComm *parent, int ordinal) {
   if (parent) return parent->device->platform->open(parent->device->ordinal, parent->device, &comm->device);
@@ -27,8 +35,7 @@ ncclResult_t comm_create(const ncclConfig_t *config, const struct ncclComm *pare
   struct ncclComm *comm = calloc(1, sizeof *comm);
   if (!comm) return fail_memory();
   log_start();
-  comm->magic = COMM_MAGIC;
-  comm->process = getpid();
+  comm->magic = own_magic;
   comm->config = read;
   settings_read(&comm->settings);
   config_apply(&comm->config, &comm->settings);
@@ -59,7 +66,9 @@ void comm_dismantle(struct ncclComm *comm, bool hurry) {
 
 static ncclResult_t check_handle(const struct ncclComm *comm) {
   if (!comm) return fail(ncclInvalidArgument, "comm is NULL");
-  return comm->magic == COMM_MAGIC ? ncclSuccess : fail(ncclInvalidArgument, "comm is no communicator");
+  if (comm->magic == own_magic) return ncclSuccess;
+  return fail(ncclInvalidArgument, is_inherited(comm) ? "comm belongs to the process that forked this one"
+                                                      : "comm is no communicator");
 }
 
 static ncclResult_t check_alive(const struct ncclComm *comm) {
@@ -168,18 +177,17 @@ static void *bury_later(void *comm) {
 }
 
 ncclResult_t comm_end(struct ncclComm *comm, enum comm_ending ending, const void *group) {
+  if (is_inherited(comm)) return ncclSuccess;
   TRY(comm_hold(comm));
-  /* A forked child has none of the communicator's threads, descriptors or memory. */
-  bool inherited = comm->process != getpid();
   ncclResult_t result = ncclSuccess;
   /* An abort from another thread can still cut this wait short. */
-  if (ending == COMM_DESTROYED && !inherited && comm->phase >= COMM_READY)
+  if (ending == COMM_DESTROYED && comm->phase >= COMM_READY)
     result = comm->device->platform->wait(comm->device);
   enum comm_ending none = COMM_LIVES;
   bool first = atomic_compare_exchange_strong(&comm->ending, &none, ending);
-  if (first && ending == COMM_ABORTED && !inherited && comm->phase >= COMM_READY) health_abort(comm->health);
+  if (first && ending == COMM_ABORTED && comm->phase >= COMM_READY) health_abort(comm->health);
   comm_release(comm);
-  if (!first || inherited) return result;
+  if (!first) return result;
 
   if (wait_for_users(comm, comm->driver == group ? 0 : clock_now() + USERS_PATIENCE)) {
     bury(comm);

@@ -12,8 +12,6 @@
 #include "comm/team.h"
 #include "health/health.h"
 
-#include <sys/types.h>
-
 enum comm_phase { COMM_SETTING_UP, COMM_SET_UP_FAILED, COMM_READY, COMM_FINALIZED, COMM_REVOKED };
 enum comm_ending { COMM_LIVES, COMM_DESTROYED, COMM_ABORTED };
 
@@ -39,7 +37,6 @@ struct ncclComm {
   struct reshards *reshards; /* their plans; NULL until the first */
   atomic_uint children_setting_up;
   struct cause setup_failure;
-  pid_t process;
   struct config config;
   struct settings settings;
 };

@@ -5,7 +5,8 @@
 
 #include "device/link.h"
 
-enum { HISTORY_LENGTH = 64 };
+/* Collectives and messages have a ring each: a burst of messages must not hide a mismatched collective. */
+enum { HISTORY_RING = 64, HISTORY_LENGTH = 2 * HISTORY_RING };
 
 enum fault_kind {
   FAULT_NONE,
@@ -41,9 +42,12 @@ struct board {
 
 /* One for each rank, right after the board. */
 struct board_peer {
-  uint64_t awaited; /* a waiting engine keeps setting it; the host clears it */
+  uint64_t awaited; /* a waiting engine keeps setting it to an awaited_mark; the host clears it */
   uint64_t gone;    /* the host releases it once all that the peer ever sent is in the queues */
 };
+
+/* Never 0, and tells the operation from the others in the history. No root has this bit. */
+PORT_FN uint64_t awaited_mark(struct signature signature) { return signature.place | 0x8000; }
 
 PORT_FN struct board_peer *board_peer(struct board *board, uint32_t rank) {
   return (struct board_peer *)(board + 1) + rank;

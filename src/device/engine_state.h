@@ -80,8 +80,11 @@ PORT_FN bool engine_peer_gone(struct engine *engine, uint32_t peer) {
 }
 
 PORT_FN void engine_record(struct engine *engine, const struct running *run) {
-  uint64_t index = ++engine->counters[COUNTER_HISTORY].count;
-  struct history_entry *entry = &engine->board->history[index % HISTORY_LENGTH];
+  struct counter *rings = &engine->counters[COUNTER_HISTORY];
+  uint32_t ring = signature_kind(run->signature) == CALL_MESSAGE;
+  struct history_entry *entry =
+      &engine->board->history[ring * HISTORY_RING + ++rings[ring].count % HISTORY_RING];
+  uint64_t index = rings[0].count + rings[1].count;
   port_store(&entry->index, index);
   port_store(&entry->signature.call, run->signature.call);
   port_store(&entry->signature.place, run->signature.place);
@@ -105,7 +108,7 @@ PORT_FN void engine_link_not_ready(struct engine *engine, uint32_t state, uint32
   if (state == LINK_MISMATCHED || gone)
     engine_fault(engine, state == LINK_MISMATCHED ? FAULT_MISMATCH : FAULT_PEER_GONE, peer, ours, theirs);
   else if (review)
-    port_store(&board_peer(engine->board, peer)->awaited, 1);
+    port_store(&board_peer(engine->board, peer)->awaited, awaited_mark(ours));
 }
 
 #endif

@@ -100,7 +100,7 @@ struct counter {
   uint64_t credit; /* of a sending end: the last value seen */
 };
 
-enum { COUNTER_HISTORY, COUNTER_STALLS, ENGINE_COUNTERS };
+enum { COUNTER_HISTORY, COUNTER_MESSAGE_HISTORY, COUNTER_STALLS, ENGINE_COUNTERS };
 enum { CURSOR_BYTES = 80 };
 
 /* What a rank's blocks share. */

@@ -49,6 +49,23 @@ bool history_conflict(const struct history *ours, const struct history *theirs, 
   return false;
 }
 
+/* A message's team is its sender and its receiver. */
+struct side history_side(const struct history_entry *entry, uint32_t rank) {
+  uint32_t sender = (uint32_t)(entry->team >> 32), receiver = (uint32_t)entry->team;
+  return (struct side){rank, sender == rank ? receiver : sender, entry->signature};
+}
+
+const struct history_entry *history_find(const struct history *history, uint32_t rank, uint32_t peer,
+                                         uint64_t mark) {
+  for (uint64_t i = history->count; i-- > 0;) {
+    struct side side = history_side(&history->entries[i], rank);
+    if (awaited_mark(side.signature) == mark &&
+        (signature_kind(side.signature) != CALL_MESSAGE || side.peer == peer))
+      return &history->entries[i];
+  }
+  return history->count ? &history->entries[history->count - 1] : NULL;
+}
+
 /* A signature may come from a peer, so no field is trusted to be in range. */
 #define NAME_OF(names, index) ((index) < COUNT_OF(names) ? (names)[index] : "unknown")
 
@@ -66,11 +83,12 @@ static const char *const types[] = {"int8",    "uint8",   "int32",   "uint32",  
                                     "float16", "float32", "float64", "bfloat16", "float8e4m3", "float8e5m2"};
 static const char *const ops[] = {"sum", "prod", "max", "min", "avg", "premulsum"};
 
-static void describe_call(struct text *text, struct signature signature, uint32_t rank) {
+static void describe_call(struct text *text, struct side side) {
+  struct signature signature = side.signature;
   uint32_t kind = signature_kind(signature), type = signature_type(signature),
            root = signature_root(signature);
   uint64_t bytes = signature_bytes(signature);
-  text_add(text, "%s(", kind != CALL_MESSAGE ? NAME_OF(kinds, kind) : root == rank ? "Send" : "Recv");
+  text_add(text, "%s(", kind != CALL_MESSAGE ? NAME_OF(kinds, kind) : root == side.rank ? "Send" : "Recv");
   if (kind == CALL_ALL_REDUCE || kind == CALL_REDUCE || kind == CALL_REDUCE_SCATTER)
     text_add(text, "count=%" PRIu64 ", %s, %s", bytes / MAX(type_bytes(type), 1), NAME_OF(types, type),
              NAME_OF(ops, signature_op(signature)));
@@ -78,7 +96,7 @@ static void describe_call(struct text *text, struct signature signature, uint32_
     text_add(text, "bytes=%" PRIu64, bytes);
   if (kind == CALL_REDUCE || kind == CALL_BROADCAST || kind == CALL_GATHER || kind == CALL_SCATTER)
     text_add(text, ", root=%u", root);
-  if (kind == CALL_MESSAGE && root != rank) text_add(text, ", peer=%u", root);
+  if (kind == CALL_MESSAGE) text_add(text, ", peer=%u", side.peer);
   text_add(text, ")");
 }
 
@@ -86,23 +104,23 @@ static const char *noun_of(struct signature signature) {
   return signature_kind(signature) == CALL_MESSAGE ? "message" : "operation";
 }
 
-void describe_operation(struct text *text, struct signature signature, uint32_t rank) {
-  text_add(text, "%s %u, ", noun_of(signature), signature_number(signature));
-  describe_call(text, signature, rank);
+void describe_operation(struct text *text, struct side side) {
+  text_add(text, "%s %u, ", noun_of(side.signature), signature_number(side.signature));
+  describe_call(text, side);
 }
 
 void describe_mismatch(struct text *text, struct side a, struct side b) {
   if (signature_number(a.signature) != signature_number(b.signature)) {
     text_add(text, "an earlier call differed, and the ranks are out of step: rank %u sent ", a.rank);
-    describe_operation(text, a.signature, a.rank);
+    describe_operation(text, a);
     text_add(text, ", where rank %u is at ", b.rank);
-    describe_operation(text, b.signature, b.rank);
+    describe_operation(text, b);
     return;
   }
   text_add(text, "%s %u: rank %u called ", noun_of(a.signature), signature_number(a.signature), a.rank);
-  describe_call(text, a.signature, a.rank);
+  describe_call(text, a);
   text_add(text, ", rank %u called ", b.rank);
-  describe_call(text, b.signature, b.rank);
+  describe_call(text, b);
   if (a.signature.call == b.signature.call && signature_root(a.signature) == signature_root(b.signature))
     text_add(text, ", but with different groups, layouts or options");
 }

@@ -11,9 +11,10 @@ struct history {
   struct history_entry entries[HISTORY_LENGTH]; /* the oldest first */
 };
 
-/* One rank's side of a disagreement. */
+/* One rank's call. */
 struct side {
   uint32_t rank;
+  uint32_t peer; /* of a message */
   struct signature signature;
 };
 
@@ -22,9 +23,13 @@ void history_read(const struct board *board, struct history *history);
 /* Finds the first operation that both have started, with different arguments. */
 bool history_conflict(const struct history *ours, const struct history *theirs, struct signature *our_call,
                       struct signature *their_call);
+struct side history_side(const struct history_entry *entry, uint32_t rank);
+/* The operation that left `mark` on `peer`, or else the latest. NULL if there is none. */
+const struct history_entry *history_find(const struct history *history, uint32_t rank, uint32_t peer,
+                                         uint64_t mark);
 
-/* "operation 7, AllReduce(count=5120, float32, sum)", as `rank` called it. */
-void describe_operation(struct text *text, struct signature signature, uint32_t rank);
+/* "operation 7, AllReduce(count=5120, float32, sum)". */
+void describe_operation(struct text *text, struct side side);
 void describe_mismatch(struct text *text, struct side a, struct side b);
 
 #endif

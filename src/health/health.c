@@ -62,12 +62,16 @@ ncclResult_t health_check_alert(void *context) {
   return urgent ? ncclInProgress : ncclSuccess;
 }
 
+void health_warn(const struct health *health, const char *lead, const char *sentence) {
+  const char *name = health->setup.name;
+  log_alert("%s%srank %u: %s%s", name, *name ? ", " : "", health->rank, lead, sentence);
+}
+
 static void show_cause(void *context) {
   struct health *health = context;
   monitor_lock(&health->monitor);
   if (health->own.code == ncclSuccess) control_cause(health->setup.control, &health->own);
-  log_alert("%s%srank %u: the communicator has failed: %s", health->setup.name,
-            *health->setup.name ? ", " : "", health->rank, health->own.text);
+  health_warn(health, "the communicator has failed: ", health->own.text);
   health->settled = true;
   monitor_notify(&health->monitor);
   monitor_unlock(&health->monitor);
@@ -110,7 +114,7 @@ static void *run(void *argument) {
 static void release(struct health *health) {
   monitor_destroy(&health->monitor);
   pthread_mutex_destroy(&health->network_lock);
-  free(health->watch.peers);
+  watch_free(health);
   free(health);
 }
 
@@ -121,9 +125,8 @@ ncclResult_t health_start(const struct health_setup *setup, struct health **out)
       .setup = *setup, .rank = control_rank(setup->control), .size = control_size(setup->control)};
   monitor_init(&health->monitor);
   pthread_mutex_init(&health->network_lock, NULL);
-  health->watch.peers = calloc(health->size, sizeof *health->watch.peers);
-  ncclResult_t result =
-      health->watch.peers ? thread_start(&health->thread, "tutti-health", run, health) : fail_memory();
+  ncclResult_t result = watch_init(health);
+  if (result == ncclSuccess) result = thread_start(&health->thread, "tutti-health", run, health);
   if (result != ncclSuccess) {
     release(health);
     return result;

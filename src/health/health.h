@@ -45,6 +45,6 @@ void health_revoke(struct health *health);
 /* tuttiCommReport. */
 void health_report(struct health *health, struct text *text);
 /* Asks after every rank, and sets the flags of those that are gone or caused the failure. */
-void health_find_failed(struct health *health, bool *failed);
+ncclResult_t health_find_failed(struct health *health, bool *failed);
 
 #endif

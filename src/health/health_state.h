@@ -11,6 +11,7 @@ struct peer_record {
   int64_t left_at;        /* since when it has been seen gone or withdrawn, or 0 */
   int64_t unreachable_at; /* since when no connection to it has come about, or 0 */
   enum rank_mode mode;
+  int line; /* held while it is silent, or -1 */
 };
 
 /* The health thread's own. */
@@ -18,7 +19,7 @@ struct watch {
   uint64_t stalls[MAX_CHANNELS];
   int64_t looked_at, next_probe;
   uint32_t next_peer; /* where the search for awaited peers starts, so that each gets its turn */
-  bool warned;
+  bool warned, warned_of_blindness, holds_lines;
   struct peer_record *peers;
 };
 
@@ -43,9 +44,13 @@ struct health {
 /* Makes the pending error the communicator's cause, unless it has one or has been withdrawn. */
 void health_conclude(struct health *health, ncclResult_t code, int culprit);
 void health_own_status(struct health *health, struct status *status);
+/* Prints, whatever NCCL_DEBUG says. */
+void health_warn(const struct health *health, const char *lead, const char *sentence);
 /* Ends a wait of the health thread when there is something more urgent. */
 ncclResult_t health_check_alert(void *health);
 
+ncclResult_t watch_init(struct health *health);
+void watch_free(struct health *health);
 /* Looks at an engine that may be waiting. Returns when to look next. */
 int64_t watch_engine(struct health *health);
 /* Concludes from the engine's fault. */

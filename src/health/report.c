@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 enum { REPORTED_OPERATIONS = 8 };
-#define ROLL_CALL_PATIENCE SECOND
+#define ROLL_CALL_PATIENCE (3 * SECOND)
 
 void health_report(struct health *health, struct text *text) {
   struct status own;
@@ -30,33 +30,38 @@ void health_report(struct health *health, struct text *text) {
   for (uint64_t i = own.history.count - MIN(own.history.count, REPORTED_OPERATIONS); i < own.history.count;
        i++) {
     text_add(text, "  ");
-    describe_operation(text, own.history.entries[i].signature, health->rank);
+    describe_operation(text, history_side(&own.history.entries[i], health->rank));
     text_add(text, "\n");
   }
 }
 
 /* Silence counts only after a failure: a healthy communicator may just have a slow rank. */
-static void call_the_roll(struct health *health, const uint32_t *ranks, uint32_t count, bool silence_counts,
-                          bool *failed) {
+static ncclResult_t call_the_roll(struct health *health, const uint32_t *ranks, uint32_t count,
+                                  bool silence_counts, bool *failed) {
   struct answer *answers;
-  if (status_ask(health->setup.control, ranks, count, &(struct patience){.timeout = ROLL_CALL_PATIENCE},
-                 &answers) != ncclSuccess)
-    return;
-  for (const struct answer *answer = answers; answer < answers + count; answer++)
-    failed[answer->rank] = answer->outcome == OUTCOME_GONE || answer->status.mode == RANK_ABORTED ||
-                           (silence_counts && answer->outcome != OUTCOME_ANSWERED);
-  free(answers);
+  TRY(status_ask(health->setup.control, ranks, count, &(struct patience){.timeout = ROLL_CALL_PATIENCE},
+                 &answers));
+  for (const struct answer *answer = answers; answer < answers + count; answer++) {
+    const struct cause *cause = &answer->status.cause;
+    failed[answer->rank] |= answer->outcome == OUTCOME_GONE || answer->status.mode == RANK_ABORTED ||
+                            (silence_counts && answer->outcome != OUTCOME_ANSWERED);
+    /* Causes that arose at the same time may differ, and all ranks must come to the same list. */
+    if (cause->code != ncclSuccess && cause->culprit >= 0) failed[cause->culprit] = true;
+  }
+  answers_free(answers, count);
+  return ncclSuccess;
 }
 
-void health_find_failed(struct health *health, bool *failed) {
+ncclResult_t health_find_failed(struct health *health, bool *failed) {
   struct cause cause;
   bool has_cause = control_cause(health->setup.control, &cause);
+  if (has_cause && cause.culprit >= 0 && (uint32_t)cause.culprit < health->size) failed[cause.culprit] = true;
   uint32_t ranks[MAX_CALLS], count = 0;
   for (uint32_t rank = 0; rank < health->size; rank++) {
-    failed[rank] = has_cause && cause.culprit == (int32_t)rank;
     if (!failed[rank] && rank != health->rank) ranks[count++] = rank;
     if (count < MAX_CALLS && rank + 1 < health->size) continue;
-    call_the_roll(health, ranks, count, has_cause, failed);
+    TRY(call_the_roll(health, ranks, count, has_cause, failed));
     count = 0;
   }
+  return ncclSuccess;
 }

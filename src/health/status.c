@@ -1,5 +1,7 @@
 #include "health/status.h"
 
+#include "base/descriptor.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,11 +23,15 @@ ncclResult_t status_ask(struct control *control, const uint32_t *ranks, uint32_t
   struct call calls[MAX_CALLS];
   struct answer *answers = calloc(count + 1, sizeof *answers);
   if (!answers) return fail_memory();
-  for (uint32_t i = 0; i < count; i++) calls[i] = control_call(control, ranks[i], REQUEST_STATUS, NULL, 0);
+  for (uint32_t i = 0; i < count; i++) {
+    calls[i] = control_call(control, ranks[i], REQUEST_STATUS, NULL, 0);
+    calls[i].holds_line = true;
+  }
   ncclResult_t result = calls_make(calls, count, patience);
   for (uint32_t i = 0; i < count && result == ncclSuccess; i++) {
     answers[i].rank = ranks[i];
     answers[i].outcome = calls[i].outcome;
+    answers[i].line = calls[i].stream;
     if (calls[i].outcome == OUTCOME_ANSWERED &&
         !status_decode(calls[i].reply, calls[i].reply_length, control_size(control), &answers[i].status))
       answers[i].outcome = OUTCOME_DENIED;
@@ -38,8 +44,13 @@ ncclResult_t status_ask(struct control *control, const uint32_t *ranks, uint32_t
   return result;
 }
 
+void answers_free(struct answer *answers, uint32_t count) {
+  for (uint32_t i = 0; answers && i < count; i++) descriptor_close(&answers[i].line);
+  free(answers);
+}
+
 bool status_conflicts(const struct history *ours, uint32_t rank, const struct answer *answer) {
-  struct side own = {.rank = rank}, other = {.rank = answer->rank};
+  struct side own = {.rank = rank, .peer = answer->rank}, other = {.rank = answer->rank, .peer = rank};
   if (!history_conflict(ours, &answer->status.history, &own.signature, &other.signature)) return false;
   char sentence[CAUSE_TEXT_BYTES];
   struct text text = text_over(sentence, sizeof sentence);

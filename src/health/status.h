@@ -14,6 +14,7 @@ enum rank_mode { RANK_ACTIVE, RANK_REVOKED, RANK_ABORTED };
 struct awaited {
   uint32_t count;
   uint32_t ranks[MAX_CALLS];
+  uint64_t mark; /* the awaited_mark on the first */
 };
 
 /* Travels between processes. All zeros for a rank that is still setting up. */
@@ -27,14 +28,16 @@ struct status {
 struct answer {
   uint32_t rank;
   enum outcome outcome;
+  int line;             /* to a rank that is silent: the connection that holds the question, or -1 */
   struct status status; /* zeros unless it answered */
 };
 
 /* Copies a status that a peer sent, if it is one. */
 bool status_decode(const void *bytes, size_t length, uint32_t ranks, struct status *status);
-/* Asks up to MAX_CALLS ranks at once. *answers is the caller's to free. */
+/* Asks up to MAX_CALLS ranks at once. */
 ncclResult_t status_ask(struct control *control, const uint32_t *ranks, uint32_t count,
                         const struct patience *patience, struct answer **answers);
+void answers_free(struct answer *answers, uint32_t count);
 /* Whether the answer shows that the two ranks made different calls; if so, that becomes the pending error. */
 bool status_conflicts(const struct history *ours, uint32_t rank, const struct answer *answer);
 

@@ -37,23 +37,27 @@ static void take_answer(struct survey *survey, const struct answer *answer) {
   }
 }
 
-static void ask_around(struct survey *survey) {
+static ncclResult_t ask_around(struct survey *survey) {
   struct patience patience = {.timeout = PROBE_PATIENCE};
   for (int64_t deadline = clock_now() + PROBE_PATIENCE;
        survey->asked < survey->met_count && clock_now() < deadline;) {
     uint32_t count = MIN(survey->met_count - survey->asked, MAX_CALLS);
     struct answer *answers;
-    if (status_ask(survey->control, survey->met + survey->asked, count, &patience, &answers) != ncclSuccess)
-      return;
+    TRY(status_ask(survey->control, survey->met + survey->asked, count, &patience, &answers));
     survey->asked += count;
     for (uint32_t i = 0; i < count; i++) take_answer(survey, &answers[i]);
-    free(answers);
+    answers_free(answers, count);
   }
+  return ncclSuccess;
 }
 
-static void describe_latest(struct text *text, const struct history *history, uint32_t rank) {
-  if (history->count)
-    describe_operation(text, history->entries[history->count - 1].signature, rank);
+/* The operation that the rank waits in, or else its latest. */
+static void describe_place(struct text *text, const struct status *status, uint32_t rank) {
+  const struct awaited *awaited = &status->awaited;
+  const struct history_entry *entry =
+      history_find(&status->history, rank, awaited->ranks[0], awaited->count ? awaited->mark : 0);
+  if (entry)
+    describe_operation(text, history_side(entry, rank));
   else
     text_add(text, "no operation");
 }
@@ -70,7 +74,7 @@ static void describe_rank(struct text *text, const struct answer *answer) {
     text_add(text, "is behind: it has started no operation");
   } else {
     text_add(text, "is behind: the last it started was ");
-    describe_latest(text, &answer->status.history, answer->rank);
+    describe_place(text, &answer->status, answer->rank);
   }
 }
 
@@ -92,12 +96,12 @@ static void describe_findings(struct survey *survey, struct text *text) {
   if (survey->waiter->outcome != OUTCOME_ANSWERED) return;
   text_add(text, ", so their calls are in different orders or their data cannot pass; rank %u is in ",
            survey->waiter->rank);
-  describe_latest(text, &survey->waiter->status.history, survey->waiter->rank);
+  describe_place(text, &survey->waiter->status, survey->waiter->rank);
 }
 
 int survey_describe(struct control *control, const struct status *own, int64_t waited, struct text *text) {
   uint32_t rank = control_rank(control);
-  describe_latest(text, &own->history, rank);
+  describe_place(text, own, rank);
   text_add(text, ", has waited %.1f s", (double)waited / SECOND);
   struct survey survey = {.control = control,
                           .met = {rank},
@@ -109,8 +113,10 @@ int survey_describe(struct control *control, const struct status *own, int64_t w
   if (survey.described && survey.behind) {
     survey.waiter = survey.described + MAX_DESCRIBED;
     meet(&survey, &own->awaited);
-    ask_around(&survey);
-    describe_findings(&survey, text);
+    if (ask_around(&survey) == ncclSuccess || survey.behind_count)
+      describe_findings(&survey, text);
+    else
+      text_add(text, " for rank %u, which could not be asked: %s", own->awaited.ranks[0], error_text());
     if (survey.behind_count) culprit = (int)survey.described[0].rank;
   }
   free(survey.described);

@@ -1,7 +1,7 @@
 /* What the health thread does while the engine waits, and when it has stopped at a fault. */
 #include "health/health_state.h"
 
-#include "base/log.h"
+#include "base/descriptor.h"
 #include "base/util.h"
 #include "device/signature.h"
 #include "health/survey.h"
@@ -22,6 +22,24 @@
 #define LAST_CHANCE (5 * SECOND)
 /* A longer gap between two looks means that this process was stopped, which is no wait for a peer. */
 #define LONGEST_GAP (2 * SECOND)
+
+ncclResult_t watch_init(struct health *health) {
+  health->watch.peers = calloc(health->size, sizeof *health->watch.peers);
+  if (!health->watch.peers) return fail_memory();
+  for (uint32_t rank = 0; rank < health->size; rank++) health->watch.peers[rank].line = -1;
+  return ncclSuccess;
+}
+
+static void drop_lines(struct health *health) {
+  for (uint32_t rank = 0; health->watch.holds_lines && rank < health->size; rank++)
+    descriptor_close(&health->watch.peers[rank].line);
+  health->watch.holds_lines = false;
+}
+
+void watch_free(struct health *health) {
+  drop_lines(health);
+  free(health->watch.peers);
+}
 
 /* Returns since when no channel has moved while some wait, or 0. */
 static int64_t look_at_stalls(struct health *health, int64_t now) {
@@ -44,9 +62,11 @@ static struct awaited collect_awaited(struct health *health, uint32_t limit) {
   for (uint32_t i = 0; i < health->size; i++) {
     uint32_t rank = (first + i) % health->size;
     uint64_t *mark = &board_peer(health->setup.board, rank)->awaited;
-    if (!port_load(mark)) continue;
+    uint64_t value = port_load(mark);
+    if (!value) continue;
     port_store(mark, 0);
     if (awaited.count == limit) continue;
+    if (!awaited.count) awaited.mark = value;
     awaited.ranks[awaited.count++] = rank;
     if (awaited.count == limit) health->watch.next_peer = rank + 1;
   }
@@ -87,11 +107,13 @@ static void note_unreachable(struct health *health, uint32_t rank, int64_t now) 
   health_conclude(health, code, (int)rank);
 }
 
-static void take_answer(struct health *health, const struct history *ours, const struct answer *answer) {
+static void take_answer(struct health *health, const struct history *ours, struct answer *answer) {
   struct peer_record *peer = &health->watch.peers[answer->rank];
-  if (answer->outcome == OUTCOME_ANSWERED)
-    *peer = (struct peer_record){peer->left_at, 0, answer->status.mode};
-  if (answer->outcome == OUTCOME_SILENT) peer->unreachable_at = 0;
+  if (answer->outcome == OUTCOME_ANSWERED) peer->mode = answer->status.mode;
+  if (answer->outcome == OUTCOME_ANSWERED || answer->outcome == OUTCOME_SILENT) peer->unreachable_at = 0;
+  peer->line = answer->line;
+  answer->line = -1;
+  health->watch.holds_lines |= peer->line >= 0;
 
   if (answer->status.cause.code != ncclSuccess)
     control_note_cause(health->setup.control, &answer->status.cause);
@@ -105,6 +127,27 @@ static void take_answer(struct health *health, const struct history *ours, const
     peer->left_at = 0;
 }
 
+/* A stopped rank is not asked again and again: the connections would fill its backlog, and then it would look
+ * like a host that is down. */
+static void ask(struct health *health, struct awaited awaited) {
+  uint32_t count = 0;
+  for (uint32_t i = 0; i < awaited.count; i++)
+    if (!line_is_silent(&health->watch.peers[awaited.ranks[i]].line))
+      awaited.ranks[count++] = awaited.ranks[i];
+  struct answer *answers;
+  struct patience patience = {PROBE_PATIENCE, health_check_alert, health};
+  ncclResult_t result = status_ask(health->setup.control, awaited.ranks, count, &patience, &answers);
+  if (result == ncclSystemError && !health->watch.warned_of_blindness) {
+    health_warn(health, "a peer's failure would go unnoticed for now: ", error_text());
+    health->watch.warned_of_blindness = true;
+  }
+  if (result != ncclSuccess) return;
+  struct history ours;
+  history_read(health->setup.board, &ours);
+  for (uint32_t i = 0; i < count; i++) take_answer(health, &ours, &answers[i]);
+  answers_free(answers, count);
+}
+
 static void probe(struct health *health, int64_t now, int64_t deadline) {
   struct awaited awaited = collect_awaited(health, MAX_CALLS);
   if (!awaited.count) return;
@@ -114,15 +157,7 @@ static void probe(struct health *health, int64_t now, int64_t deadline) {
 
   int64_t waited = now - health->waits_since;
   health->watch.next_probe = now + MIN(MAX(waited / 4, IDLE_TICK), LONGEST_PROBE_INTERVAL);
-  if (now + PROBE_PATIENCE > deadline) return; /* the survey is about to ask */
-  struct answer *answers;
-  struct patience patience = {PROBE_PATIENCE, health_check_alert, health};
-  if (status_ask(health->setup.control, awaited.ranks, awaited.count, &patience, &answers) != ncclSuccess)
-    return;
-  struct history ours;
-  history_read(health->setup.board, &ours);
-  for (uint32_t i = 0; i < awaited.count; i++) take_answer(health, &ours, &answers[i]);
-  free(answers);
+  if (now + PROBE_PATIENCE <= deadline) ask(health, awaited); /* else the survey is about to */
 }
 
 static void report_stall(struct health *health, int64_t waited, bool time_is_up) {
@@ -132,10 +167,10 @@ static void report_stall(struct health *health, int64_t waited, bool time_is_up)
   health_own_status(health, &own);
   int culprit = survey_describe(health->setup.control, &own, waited, &text);
   if (!time_is_up) {
-    log_alert("%s%srank %u: %s", health->setup.name, *health->setup.name ? ", " : "", health->rank, sentence);
+    health_warn(health, "", sentence);
     health->watch.warned = true;
   } else if (look_at_stalls(health, clock_now()) == health->waits_since) {
-    error_set("timed out: %s", sentence);
+    error_set("timed out on rank %u: %s", health->rank, sentence);
     health_conclude(health, ncclRemoteError, culprit);
   } else {
     health->watch.looked_at = 0; /* it has moved on, which the next look must see too */
@@ -150,6 +185,7 @@ int64_t watch_engine(struct health *health) {
     health->awaited.count = 0;
     monitor_unlock(&health->monitor);
     if (since) collect_awaited(health, 0); /* the marks may be from earlier waits */
+    drop_lines(health);
     health->watch.next_probe = 0;
     return now + (since ? WAITING_TICK : IDLE_TICK);
   }
@@ -169,7 +205,7 @@ static void explain_mismatch(struct health *health, struct side theirs, struct s
   history_read(health->setup.board, &history);
   bool out_of_step = signature_number(theirs.signature) != signature_number(ours.signature);
   if (out_of_step)
-    status_ask(health->setup.control, &theirs.rank, 1, &(struct patience){.timeout = PROBE_PATIENCE},
+    status_ask(health->setup.control, &theirs.rank, 1, &(struct patience){.timeout = 3 * PROBE_PATIENCE},
                &answer);
   if (!answer || !status_conflicts(&history, health->rank, answer)) {
     char sentence[CAUSE_TEXT_BYTES];
@@ -177,30 +213,32 @@ static void explain_mismatch(struct health *health, struct side theirs, struct s
     describe_mismatch(&text, theirs, ours);
     error_set("%s", sentence);
   }
-  free(answer);
+  answers_free(answer, 1);
   health_conclude(health, ncclInvalidUsage, -1);
 }
 
 void watch_explain_fault(struct health *health) {
   const struct board *board = health->setup.board;
   uint32_t peer = (uint32_t)(board->fault_peer % health->size);
+  struct side ours = {health->rank, peer, board->fault_ours};
   if (port_load(&board->fault_kind) == FAULT_MISMATCH) {
-    explain_mismatch(health, (struct side){peer, board->fault_theirs},
-                     (struct side){health->rank, board->fault_ours});
+    explain_mismatch(health, (struct side){peer, health->rank, board->fault_theirs}, ours);
     return;
   }
   char operation[160];
   struct text text = text_over(operation, sizeof operation);
-  describe_operation(&text, board->fault_ours, health->rank);
+  describe_operation(&text, ours);
   if (port_load(&board->fault_kind) == FAULT_COUNT) {
     error_set("the count in device memory, %" PRIu64 ", is over the maximum of %s", board->fault_theirs.call,
               operation);
     health_conclude(health, ncclInvalidUsage, -1);
   } else if (health->watch.peers[peer].mode == RANK_REVOKED) {
-    error_set("rank %u has revoked the communicator, and is needed for %s", peer, operation);
+    error_set("rank %u has revoked the communicator, and rank %u needs it for %s", peer, ours.rank,
+              operation);
     health_conclude(health, ncclRemoteError, -1);
   } else {
-    error_set("rank %u is gone (it exited, was killed or aborted), and is needed for %s", peer, operation);
+    error_set("rank %u is gone (it exited, was killed or aborted), and rank %u needs it for %s", peer,
+              ours.rank, operation);
     health_conclude(health, ncclRemoteError, (int)peer);
   }
 }

@@ -23,11 +23,13 @@ static void *run_guest(void *argument) {
   struct guest *guest = argument;
   guest->result = guest->party->body(guest);
   snprintf(guest->error, sizeof guest->error, "%s", guest->result == ncclSuccess ? "" : error_text());
+  guest->party->finished++;
   return NULL;
 }
 
 void party_run(struct party *party, ncclResult_t (*body)(struct guest *guest)) {
   party->body = body;
+  party->finished = 0;
   for (struct guest *guest = party->guests; guest < party->guests + party->count; guest++)
     if (!guest->absent) assert_int_equal(pthread_create(&guest->thread, NULL, run_guest, guest), 0);
   for (struct guest *guest = party->guests; guest < party->guests + party->count; guest++)

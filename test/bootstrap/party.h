@@ -28,6 +28,7 @@ struct guest {
 
 struct party {
   uint32_t count;
+  atomic_uint finished; /* guests whose bodies have returned */
   ncclResult_t (*body)(struct guest *guest);
   struct guest guests[MAX_GUESTS];
 };

@@ -100,6 +100,15 @@ static void bad_ids_are_refused(void **state) {
   party_end(party);
 }
 
+static void a_rank_that_cannot_read_the_id_tells_the_others(void **state) {
+  (void)state;
+  struct party *party = party_invite(3);
+  party->guests[1].id.internal[offsetof(struct id, version)]++;
+  party_run(party, guest_join);
+  assert_all_present(party, ncclInvalidUsage, "incompatible version");
+  party_end(party);
+}
+
 /* Returns a socket that keeps other programs off the port, without listening on it. */
 static int use_fixed_id(struct party *party) {
   struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
@@ -168,6 +177,7 @@ int main(void) {
       cmocka_unit_test(each_arrival_restarts_the_timeout),
       cmocka_unit_test(a_rank_that_has_failed_tells_the_others),
       cmocka_unit_test(bad_ids_are_refused),
+      cmocka_unit_test(a_rank_that_cannot_read_the_id_tells_the_others),
       cmocka_unit_test(a_fixed_id_serves_one_meeting_after_another),
       cmocka_unit_test(a_fixed_id_needs_rank_0),
       cmocka_unit_test(a_fixed_id_needs_the_same_secret),

@@ -95,11 +95,36 @@ static void a_cause_finds_its_way_around_dead_ranks(void **state) {
   party_end(party);
 }
 
+static ncclResult_t check_not_done(void *guest) {
+  return atomic_load(&((struct guest *)guest)->party->finished) ? ncclInProgress : ncclSuccess;
+}
+
+static ncclResult_t bow_out_or_wait(struct guest *guest) {
+  if (guest->rank) {
+    struct mail mail;
+    return control_await(guest->control, 0, 1, &guest->arrival.patience, &mail);
+  }
+  error_set("rank 7 is gone");
+  struct cause cause = cause_of_error(ncclRemoteError, -1);
+  struct patience patience = {.check = check_not_done, .context = guest};
+  while (check_not_done(guest) == ncclSuccess) control_bow_out(guest->control, &cause, &patience);
+  return ncclRemoteError;
+}
+
+static void a_rank_that_bows_out_is_not_blamed(void **state) {
+  (void)state;
+  struct party *party = party_gather(2);
+  party_run(party, bow_out_or_wait);
+  assert_guest(&party->guests[1], ncclRemoteError, "rank 7 is gone");
+  party_end(party);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_split_orders_by_key_then_rank),
       cmocka_unit_test(a_death_fails_every_rank_of_a_split),
       cmocka_unit_test(a_rank_that_missed_a_death_can_catch_up),
+      cmocka_unit_test(a_rank_that_bows_out_is_not_blamed),
       cmocka_unit_test(all_get_the_id_that_one_holds),
       cmocka_unit_test(a_cause_finds_its_way_around_dead_ranks),
   };

@@ -47,7 +47,8 @@ static void assert_turns_away(const struct address *address, const struct secret
   assert_int_equal(verdict_on(address, &head, sizeof head), VERDICT_BAD_REQUEST);
   head = right;
   head.version++;
-  assert_int_equal(verdict_on(address, &head, offsetof(struct request_head, secret)), VERDICT_BAD_REQUEST);
+  head.secret.bytes[0] ^= 1;
+  assert_int_equal(verdict_on(address, &head, sizeof head), VERDICT_UNKNOWN_SECRET);
 }
 
 static void strangers_do_not_delay_a_meeting(void **state) {
@@ -86,8 +87,8 @@ static void strangers_do_not_disturb_a_rank(void **state) {
 static void *answer_as_a_later_version(void *listener) {
   poll(&(struct pollfd){*(int *)listener, POLLIN, 0}, 1, 5000);
   int client = accept(*(int *)listener, NULL, NULL);
-  uint32_t greeting[] = {WIRE_MAGIC, WIRE_VERSION + 1};
-  send(client, greeting, sizeof greeting, MSG_NOSIGNAL);
+  struct reply_head greeting = {WIRE_MAGIC, WIRE_VERSION + 1, VERDICT_BAD_REQUEST, 0};
+  send(client, &greeting, sizeof greeting, MSG_NOSIGNAL);
   close(client);
   return NULL;
 }
@@ -108,10 +109,26 @@ static void another_version_gets_a_message(void **state) {
   descriptor_close(&listener);
 }
 
+static void a_rank_of_another_version_ends_the_meeting(void **state) {
+  (void)state;
+  struct party *party = party_invite(3);
+  struct id id;
+  assert_int_equal(id_decode(&party->guests[0].id, &id), ncclSuccess);
+  struct request_head head = call_to(&id.address, &id.address, &id.secret, REQUEST_JOIN, NULL, 0).head;
+  head.version++;
+  head.from = 2;
+  assert_int_equal(verdict_on(&id.address, &head, sizeof head), VERDICT_BAD_REQUEST);
+  party->guests[2].absent = true;
+  party_run(party, guest_join);
+  assert_all_present(party, ncclInvalidUsage, "rank 2 runs an incompatible version");
+  party_end(party);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(strangers_do_not_delay_a_meeting),
       cmocka_unit_test(strangers_do_not_disturb_a_rank),
+      cmocka_unit_test(a_rank_of_another_version_ends_the_meeting),
       cmocka_unit_test(another_version_gets_a_message),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
