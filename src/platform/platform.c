@@ -9,10 +9,10 @@ extern const struct platform cuda_platform, hip_platform;
 static _Thread_local tuttiPlatform_t forced;
 
 const struct platform *platform_of(tuttiPlatform_t kind) {
-#if defined(TUTTI_HAS_GPU_PLATFORM) && defined(TUTTI_HAS_CUDA)
+#if defined(TUTTI_HAS_CUDA)
   if (kind == tuttiPlatformCuda) return &cuda_platform;
 #endif
-#if defined(TUTTI_HAS_GPU_PLATFORM) && defined(TUTTI_HAS_HIP)
+#if defined(TUTTI_HAS_HIP)
   if (kind == tuttiPlatformHip) return &hip_platform;
 #endif
   return kind == tuttiPlatformCpu ? &cpu_platform : NULL;

@@ -5,7 +5,6 @@ endif()
 
 target_sources(tutti_objects PRIVATE arena.c device.c driver.c kernels.c launch.c memory.c order.c pack.c
                                      retire.c spill.c user_memory.c)
-target_compile_definitions(tutti_objects PUBLIC TUTTI_HAS_GPU_PLATFORM)
 
 if(TUTTI_HAS_CUDA)
   target_sources(tutti_objects PRIVATE cuda.c)

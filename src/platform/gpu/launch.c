@@ -3,6 +3,7 @@
 #include "platform/gpu/gpu.h"
 
 #include "base/util.h"
+#include "transport/network.h"
 
 #define FOR_FUSED(rank, leader) for (struct gpu *rank = (leader); (rank); (rank) = (rank)->next_fused)
 
@@ -61,7 +62,9 @@ static ncclResult_t start_kernel(struct gpu *leader, void *stream) {
   launch.channels = shape.channels;
   uint8_t *to = leader->spill ? leader->spill->memory.host + leader->spill_at : (uint8_t *)launch.programs;
   FOR_FUSED(rank, leader) {
-    pack_write(&rank->pack, rank->batch, to);
+    struct batch *batch = rank->batch;
+    batch->program.ticket = batch->network ? network_expect(batch->network, rank->capture.graph != NULL) : 0;
+    pack_write(&rank->pack, batch, to);
     to += shape.stride;
   }
   size_t bytes = sizeof launch;
