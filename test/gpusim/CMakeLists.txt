@@ -1,0 +1,58 @@
+# Stand-ins for the GPU drivers; see docs/gpu.md. A test finds them in GPUSIM_DIRECTORY, and GPUSIM_PLATFORMS
+# lists the vendors that were built.
+set(directory ${CMAKE_CURRENT_BINARY_DIR}/lib)
+set(GPUSIM_DIRECTORY ${directory} PARENT_SCOPE)
+set(GPUSIM_PLATFORMS "" PARENT_SCOPE)
+if(NOT TUTTI_HAS_CUDA AND NOT TUTTI_HAS_HIP)
+  return()
+endif()
+
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+include_directories(${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/test)
+add_compile_definitions(TUTTI_NO_GPU_HEADERS)
+
+add_library(gpusim_core OBJECT capture.c core.c crew.c device.c graph.c interface.c ipc.c memory.c module.c
+                               reach.c stream.c work.c)
+set_source_files_properties(crew.c reach.c PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+set(parts gpusim_core)
+
+function(gpusim_kernel name)
+  add_library(gpusim_${name} OBJECT unit.c)
+  target_compile_definitions(gpusim_${name} PRIVATE UNIT_ENTRY=${name} ${ARGN})
+  target_compile_options(gpusim_${name} PRIVATE -O2 -fno-fast-math)
+  set(parts ${parts} gpusim_${name} PARENT_SCOPE)
+endfunction()
+
+gpusim_kernel(kernel_generic UNIT_GENERIC UNIT_UNROLL=1)
+if(NOT TUTTI_GENERIC_KERNELS)
+  foreach(unroll 1 2 4)
+    gpusim_kernel(kernel_unrolled_${unroll} UNIT_UNROLL=${unroll})
+  endforeach()
+endif()
+
+# Its devices are `usual` if the library has kernels for that, and else the first that it has.
+function(gpusim_driver platform file usual)
+  string(TOUPPER ${platform} vendor)
+  string(REPLACE "," ";" targets "${TUTTI_${vendor}_TARGETS}")
+  if(NOT usual IN_LIST targets)
+    list(GET targets 0 usual)
+  endif()
+  add_library(gpusim_${platform} SHARED ${ARGN})
+  target_compile_definitions(gpusim_${platform} PRIVATE DEFAULT_TARGET="${usual}")
+  list(TRANSFORM TUTTI_${vendor}_INCLUDE_DIRS PREPEND -idirafter OUTPUT_VARIABLE flags)
+  target_compile_options(gpusim_${platform} PRIVATE ${flags})
+  target_link_libraries(gpusim_${platform} PRIVATE ${parts} Threads::Threads ${CMAKE_DL_LIBS} m)
+  target_link_options(gpusim_${platform} PRIVATE LINKER:-z,nodelete)
+  set_target_properties(gpusim_${platform} PROPERTIES OUTPUT_NAME ${file} LIBRARY_OUTPUT_DIRECTORY ${directory})
+  set(platforms ${platforms} ${platform} PARENT_SCOPE)
+endfunction()
+
+set(platforms)
+if(TUTTI_HAS_CUDA)
+  gpusim_driver(cuda cuda sm_90 cuda.c cuda_image.c cuda_mapping.c)
+  set_target_properties(gpusim_cuda PROPERTIES SOVERSION 1)
+endif()
+if(TUTTI_HAS_HIP)
+  gpusim_driver(hip amdhip64 gfx90a hip.c hip_image.c)
+endif()
+set(GPUSIM_PLATFORMS ${platforms} PARENT_SCOPE)

@@ -1,0 +1,71 @@
+/* The port that turns a GPU unit into host code. Ordered accesses are C's, so ThreadSanitizer judges them. */
+#ifndef TUTTI_TEST_GPUSIM_PORT_SIM_H
+#define TUTTI_TEST_GPUSIM_PORT_SIM_H
+
+#include "gpusim/lane.h"
+
+#define PORT_FN static inline __attribute__((always_inline, unused))
+#define PORT_LANES lane_count()
+#define PORT_ROWS 8
+
+#define PORT_KERNEL(name)                                                                                    \
+  _Static_assert(sizeof(struct block) <= BLOCK_MEMORY_BYTES, "a block fits every GPU's block memory");       \
+  void name(void *block_memory, const void *argument, uint32_t block_index) {                                \
+    kernel_run(block_memory, argument, block_index);                                                         \
+  }
+
+#define QUOTED(text) #text
+#define SITE_AT(line) __FILE__ ":" QUOTED(line)
+
+#define port_barrier() lane_barrier(SITE_AT(__LINE__))
+#define port_complete_accesses() (lane_omits(SITE_AT(__LINE__)) ? (void)0 : lane_complete_accesses())
+#define port_load_acquire(word) (lane_omits(SITE_AT(__LINE__)) ? port_load(word) : load_acquire(word))
+#define port_store_release(word, value)                                                                      \
+  (lane_omits(SITE_AT(__LINE__)) ? port_store(word, value) : store_release(word, value))
+
+PORT_FN uint32_t port_lane(void) { return lane_index(); }
+PORT_FN void port_raise(uint32_t *flag) { __atomic_store_n(flag, 1, __ATOMIC_RELAXED); }
+PORT_FN void port_pause(void) { lane_pause(); }
+PORT_FN bool port_fp8_is_fnuz(void) { return lane_kernel()->fp8_is_fnuz; }
+
+PORT_FN uint64_t port_load(const uint64_t *word) {
+  lane_touch(word, sizeof *word);
+  return __atomic_load_n(word, __ATOMIC_RELAXED);
+}
+
+PORT_FN uint64_t load_acquire(const uint64_t *word) {
+  lane_touch(word, sizeof *word);
+  return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+}
+
+PORT_FN void port_store(uint64_t *word, uint64_t value) {
+  if (port_load(word) != value) lane_progress();
+  __atomic_store_n(word, value, __ATOMIC_RELAXED);
+}
+
+PORT_FN void store_release(uint64_t *word, uint64_t value) {
+  lane_touch(word, sizeof *word);
+  lane_release();
+  __atomic_store_n(word, value, __ATOMIC_RELEASE);
+}
+
+PORT_FN uint64_t port_fetch_add(uint64_t *word, uint64_t amount) {
+  lane_touch(word, sizeof *word);
+  return __atomic_fetch_add(word, amount, __ATOMIC_ACQ_REL);
+}
+
+typedef uint64_t __attribute__((may_alias)) wide_half;
+
+PORT_FN void port_load_wide(const uint8_t *from, uint64_t halves[2]) {
+  lane_touch(from, 16);
+  halves[0] = ((const wide_half *)from)[0];
+  halves[1] = ((const wide_half *)from)[1];
+}
+
+PORT_FN void port_store_wide(uint8_t *to, const uint64_t halves[2]) {
+  lane_touch_to_store_wide(to);
+  ((wide_half *)to)[1] = halves[1];
+  ((wide_half *)to)[0] = halves[0];
+}
+
+#endif

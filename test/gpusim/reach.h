@@ -1,0 +1,16 @@
+/* Who may touch which memory. A protection key keeps the host out of device memory where the processor has
+ * such keys, and a table of pages says which devices may reach an address. */
+#ifndef TUTTI_TEST_GPUSIM_REACH_H
+#define TUTTI_TEST_GPUSIM_REACH_H
+
+#include "gpusim/core.h"
+
+/* `devices` has a bit for each. */
+void reach_set(const void *start, size_t bytes, uint8_t devices);
+/* Makes pages readable and writable for those who have called reach_allow_thread. */
+void reach_protect(void *start, size_t bytes);
+void reach_allow_thread(bool allowed);
+/* Needs no lock. */
+bool reach_includes(const void *address, int device);
+
+#endif
