@@ -1,17 +1,16 @@
 /* The calls that move data, their ops, and groups. */
 #include "api/api.h"
 
-#include "comm/group.h"
-#include "comm/operation.h"
+#include "comm/submit.h"
 #include "device/element.h"
 
 #include <string.h>
 
-static ncclResult_t collective(ncclComm_t comm, void *stream, const struct collective *call) {
+static ALWAYS_INLINE ncclResult_t collective(ncclComm_t comm, void *stream, const struct collective *call) {
   struct group *group = group_of_thread();
   ncclResult_t result = group_enter_call(group, comm);
-  if (result == ncclSuccess) result = collective_add(comm, comm->world, call, stream);
-  return group_leave_call(group, result);
+  if (result != ncclSuccess) return group_leave_call(group, result);
+  return submit_call(group, comm, comm->world, *call, TRACK_COLLECTIVES, stream);
 }
 
 /* The arguments after the kind: input, output, count, type, op, root. */
@@ -96,12 +95,12 @@ ncclResult_t ncclAlltoAllv(const void *sendbuff, const size_t sendcounts[], cons
 TWIN(ncclAlltoAllv);
 SYNONYM(ncclAllToAllv, ncclAlltoAllv);
 
-static ncclResult_t message(bool sending, void *buffer, size_t count, ncclDataType_t type, int peer,
-                            ncclComm_t comm, void *stream) {
+static ALWAYS_INLINE ncclResult_t message(bool sending, void *buffer, size_t count, ncclDataType_t type,
+                                          int peer, ncclComm_t comm, void *stream) {
   struct group *group = group_of_thread();
   ncclResult_t result = group_enter_call(group, comm);
-  if (result == ncclSuccess) result = message_add(comm, sending, buffer, count, type, peer, stream);
-  return group_leave_call(group, result);
+  if (result != ncclSuccess) return group_leave_call(group, result);
+  return submit_message(group, comm, sending, buffer, count, type, peer, stream);
 }
 
 ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,

@@ -1,2 +1,2 @@
 target_sources(tutti_objects PRIVATE agenda.c binding.c comm.c config.c group.c operation.c reshards.c
-               scalars.c setup.c team.c teams.c)
+               scalars.c setup.c submit.c team.c teams.c)

@@ -14,11 +14,11 @@
 
 /* A forked child has none of a communicator's threads, descriptors or memory. Each fork changes the magic, so
  * the check of a handle finds that out at no cost. */
-static uint64_t own_magic = COMM_MAGIC;
-static void change_magic(void) { own_magic++; }
+uint64_t comm_magic = COMM_MAGIC;
+static void change_magic(void) { comm_magic++; }
 __attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, change_magic); }
 static bool is_inherited(const struct ncclComm *comm) {
-  return comm->magic >= COMM_MAGIC && comm->magic < own_magic;
+  return comm->magic >= COMM_MAGIC && comm->magic < comm_magic;
 }
 
 static ncclResult_t open_device(struct ncclComm *comm, const struct ncclComm *parent, int ordinal) {
@@ -35,7 +35,7 @@ ncclResult_t comm_create(const ncclConfig_t *config, const struct ncclComm *pare
   struct ncclComm *comm = calloc(1, sizeof *comm);
   if (!comm) return fail_memory();
   log_start();
-  comm->magic = own_magic;
+  comm->magic = comm_magic;
   comm->config = read;
   settings_read(&comm->settings);
   config_apply(&comm->config, &comm->settings);
@@ -64,11 +64,10 @@ void comm_dismantle(struct ncclComm *comm, bool hurry) {
 
 /* ---- Using ---- */
 
-static ncclResult_t check_handle(const struct ncclComm *comm) {
-  if (!comm) return fail(ncclInvalidArgument, "comm is NULL");
-  if (comm->magic == own_magic) return ncclSuccess;
-  return fail(ncclInvalidArgument, is_inherited(comm) ? "comm belongs to the process that forked this one"
-                                                      : "comm is no communicator");
+void comm_explain_handle(const struct ncclComm *comm) {
+  error_set("comm %s", !comm                ? "is NULL"
+                       : is_inherited(comm) ? "belongs to the process that forked this one"
+                                            : "is no communicator");
 }
 
 static ncclResult_t check_alive(const struct ncclComm *comm) {
@@ -87,7 +86,7 @@ static ncclResult_t check_set_up(const struct ncclComm *comm) {
 
 /* A user announces itself and then looks at `ending`; comm_end does the reverse, so one sees the other. */
 ncclResult_t comm_hold(struct ncclComm *comm) {
-  TRY(check_handle(comm));
+  TRY(comm_check_handle(comm));
   comm->holders++;
   ncclResult_t result = check_alive(comm);
   if (result != ncclSuccess) comm_release(comm);
@@ -103,7 +102,7 @@ ncclResult_t comm_hold_ready(struct ncclComm *comm) {
 
 void comm_release(struct ncclComm *comm) { comm->holders--; }
 
-static __attribute__((cold)) ncclResult_t explain_unusable(struct ncclComm *comm) {
+ncclResult_t comm_explain_unusable(struct ncclComm *comm) {
   if (comm->ending == COMM_ABORTED) return fail(ncclInvalidUsage, "the communicator was aborted");
   TRY(check_alive(comm));
   TRY(check_set_up(comm));
@@ -113,21 +112,10 @@ static __attribute__((cold)) ncclResult_t explain_unusable(struct ncclComm *comm
               comm->phase == COMM_REVOKED ? "revoked" : "finalized");
 }
 
-ncclResult_t comm_check_usable(struct ncclComm *comm) {
-  bool fine =
-      comm->ending == COMM_LIVES && comm->phase == COMM_READY && !health_in_doubt(comm->transport.board);
-  return fine ? ncclSuccess : explain_unusable(comm);
-}
-
-ncclResult_t comm_drive(struct ncclComm *comm, const void *group, bool *taken) {
-  TRY(check_handle(comm));
-  if (atomic_load_explicit(&comm->driver, memory_order_relaxed) == group) return comm_check_usable(comm);
-  for (const void *none = NULL; !atomic_compare_exchange_strong(&comm->driver, &none, group); none = NULL) {
-    TRY(check_alive(comm));
-    clock_nap(USERS_POLL);
-  }
-  *taken = true;
-  return comm_check_usable(comm);
+ncclResult_t comm_wait_for_driver(const struct ncclComm *comm) {
+  TRY(check_alive(comm));
+  clock_nap(USERS_POLL);
+  return ncclSuccess;
 }
 
 ncclResult_t comm_state(struct ncclComm *comm) {

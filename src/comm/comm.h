@@ -53,21 +53,46 @@ ncclResult_t comm_revoke(struct ncclComm *comm);
 /* ncclCommDestroy and ncclCommAbort. `group` is the calling thread's. */
 ncclResult_t comm_end(struct ncclComm *comm, enum comm_ending ending, const void *group);
 
-/* These check the handle, which may be anything that a user passed. */
+extern __attribute__((visibility("hidden"))) uint64_t comm_magic;
+
+/* The slow halves of the inline functions below. */
+__attribute__((cold)) void comm_explain_handle(const struct ncclComm *comm);
+__attribute__((cold)) ncclResult_t comm_explain_unusable(struct ncclComm *comm);
+__attribute__((cold)) ncclResult_t comm_wait_for_driver(const struct ncclComm *comm);
+
+/* A handle may be anything that a user passed. */
+static inline ncclResult_t comm_check_handle(const struct ncclComm *comm) {
+  if (comm && comm->magic == comm_magic) return ncclSuccess;
+  comm_explain_handle(comm);
+  return ncclInvalidArgument;
+}
+
+/* These check the handle. */
 ncclResult_t comm_hold(struct ncclComm *comm);
 /* Also fails unless set-up has succeeded. */
 ncclResult_t comm_hold_ready(struct ncclComm *comm);
 void comm_release(struct ncclComm *comm);
 
-/* Waits for another thread that drives it. Also fails if it cannot run operations. Sets *taken unless `group`
- * drove it already; the caller then lets go, even after a failure. */
-ncclResult_t comm_drive(struct ncclComm *comm, const void *group, bool *taken);
+/* For one that is held or driven: why it cannot run operations, if it cannot. */
+static inline ncclResult_t comm_check_usable(struct ncclComm *comm) {
+  bool fine =
+      comm->ending == COMM_LIVES && comm->phase == COMM_READY && !health_in_doubt(comm->transport.board);
+  return fine ? ncclSuccess : comm_explain_unusable(comm);
+}
+
 static inline void comm_let_go(struct ncclComm *comm) {
   atomic_store_explicit(&comm->driver, NULL, memory_order_release);
 }
 
-/* For one that is held or driven: why it cannot run operations, if it cannot. */
-ncclResult_t comm_check_usable(struct ncclComm *comm);
+/* Waits for another thread that drives it. Fails, and is not driven, if it cannot run operations. */
+static inline ncclResult_t comm_drive(struct ncclComm *comm, const void *group) {
+  for (const void *none = NULL; !atomic_compare_exchange_strong(&comm->driver, &none, group); none = NULL)
+    TRY(comm_wait_for_driver(comm));
+  ncclResult_t result = comm_check_usable(comm);
+  if (result != ncclSuccess) comm_let_go(comm);
+  return result;
+}
+
 /* For one that is held: ncclCommGetAsyncError's answer, with a failure's sentence pending. */
 ncclResult_t comm_state(struct ncclComm *comm);
 

@@ -4,11 +4,7 @@
 
 #include <stdlib.h>
 
-static _Thread_local struct group own_group;
-
-struct group *group_of_thread(void) {
-  return &own_group;
-}
+_Thread_local struct group group_of_this_thread;
 
 static struct ncclComm *comm_of(struct batch *batch) {
   return (struct ncclComm *)((char *)batch - offsetof(struct ncclComm, agenda.batch));
@@ -52,22 +48,19 @@ static ncclResult_t run_batches(struct batch **batches, uint32_t count) {
   return ncclSuccess;
 }
 
-static ncclResult_t seal(struct ncclComm *comm) {
+static ALWAYS_INLINE ncclResult_t seal(struct ncclComm *comm) {
   TRY(comm_check_usable(comm));
   comm->agenda.batch.network = comm->agenda.uses_network ? comm->transport.network : NULL;
   return agenda_seal(&comm->agenda, comm->rank);
 }
 
-static ncclResult_t run(const struct group *group) {
+static __attribute__((noinline)) ncclResult_t run_several(const struct group *group) {
   uint32_t count = 0;
-  struct batch *only = NULL;
   for (struct ncclComm *comm = group->comms; comm; comm = comm->next_in_group) {
     if (!has_ops(comm)) continue;
     TRY(seal(comm));
-    only = &comm->agenda.batch;
     count++;
   }
-  if (count <= 1) return run_batches(&only, count);
 
   struct batch *few[64], **batches = count <= COUNT_OF(few) ? few : calloc(count, sizeof *batches);
   if (!batches) return fail_memory();
@@ -78,6 +71,15 @@ static ncclResult_t run(const struct group *group) {
   ncclResult_t result = run_batches(batches, count);
   if (batches != few) free(batches);
   return result;
+}
+
+static ALWAYS_INLINE ncclResult_t run(const struct group *group) {
+  struct ncclComm *comm = group->comms;
+  if (!comm || comm->next_in_group || !has_ops(comm)) return run_several(group);
+  struct batch *batch = &comm->agenda.batch;
+  TRY(seal(comm));
+  TRY(batch->device->platform->run(&batch, 1));
+  return UNLIKELY(batch->stopped) ? explain_stop(&batch, 1) : ncclSuccess;
 }
 
 static float estimate_time(const struct group *group) {
@@ -123,18 +125,6 @@ ncclResult_t group_end(struct group *group, float *estimate) {
   return result;
 }
 
-ncclResult_t group_enter_call(struct group *group, struct ncclComm *comm) {
-  bool taken = false;
-  ncclResult_t result = comm_drive(comm, group, &taken);
-  if (taken && result != ncclSuccess) {
-    comm_let_go(comm);
-  } else if (taken) {
-    comm->next_in_group = group->comms;
-    group->comms = comm;
-  }
-  return result;
-}
-
 ncclResult_t group_leave_call(struct group *group, ncclResult_t result) {
   if (group->depth) {
     if (group->failure == ncclSuccess) group->failure = result;
@@ -143,4 +133,8 @@ ncclResult_t group_leave_call(struct group *group, ncclResult_t result) {
   if (result == ncclSuccess) result = run(group);
   let_go(group);
   return result;
+}
+
+ncclResult_t group_leave_stopped(struct group *group, struct batch *batch) {
+  return group_leave_call(group, explain_stop(&batch, 1));
 }

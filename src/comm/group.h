@@ -2,6 +2,7 @@
 #ifndef TUTTI_COMM_GROUP_H
 #define TUTTI_COMM_GROUP_H
 
+#include "base/util.h"
 #include "comm/setup.h"
 
 enum { MAX_GROUP_DEPTH = 1 << 16 };
@@ -13,7 +14,14 @@ struct group {
   struct setups setups;
 };
 
-struct group *group_of_thread(void);
+extern __attribute__((visibility("hidden"))) _Thread_local struct group group_of_this_thread;
+
+/* A shared library finds a thread's variable through a call, which compilers would repeat at each use. */
+static inline struct group *group_of_thread(void) {
+  struct group *group = &group_of_this_thread;
+  __asm__("" : "+r"(group));
+  return group;
+}
 
 ncclResult_t group_start(struct group *group);
 /* With `estimate`, the outermost end runs no operation, and stores how many microseconds they would take. */
@@ -21,8 +29,17 @@ ncclResult_t group_end(struct group *group, float *estimate);
 
 /* A call that adds to a communicator's agenda does so between these two. The second takes the call's result
  * so far, the first's failure included, and returns the final one. */
-ncclResult_t group_enter_call(struct group *group, struct ncclComm *comm);
+static ALWAYS_INLINE ncclResult_t group_enter_call(struct group *group, struct ncclComm *comm) {
+  TRY(comm_check_handle(comm));
+  if (atomic_load_explicit(&comm->driver, memory_order_relaxed) == group) return comm_check_usable(comm);
+  TRY(comm_drive(comm, group));
+  comm->next_in_group = group->comms;
+  group->comms = comm;
+  return ncclSuccess;
+}
 ncclResult_t group_leave_call(struct group *group, ncclResult_t result);
+/* For a call outside any group whose platform ran its op, and gave up. */
+ncclResult_t group_leave_stopped(struct group *group, struct batch *batch);
 
 /* For setup_start. */
 static inline struct setups *group_setups(struct group *group) {

@@ -5,7 +5,13 @@
 
 #include "comm/binding.h"
 
-enum { TEAM_BUCKETS = 128 };
+enum { TEAM_BUCKETS = 128, RECENT_CALL_BITS = 5 };
+
+/* submit.h fills and reads these. */
+struct recent_call {
+  uint64_t key, count;
+  struct op op;
+};
 
 struct team {
   uint64_t key;       /* the same at every member */
@@ -14,6 +20,7 @@ struct team {
   struct layout *layout;
   struct team *next; /* the world heads the list of a rank's teams */
   struct binding *bindings[TEAM_BUCKETS];
+  struct recent_call recent[1 << RECENT_CALL_BITS];
   uint32_t ranks[]; /* of each member in the communicator */
 };
 

@@ -20,6 +20,7 @@ static ncclResult_t open_device(int ordinal, const struct device *like, struct d
   cpu->base.platform = &cpu_platform;
   cpu->base.ordinal = like ? like->ordinal : ordinal < 0 ? 0 : ordinal;
   cpu->base.facts.platform = tuttiPlatformCpu;
+  cpu->loops = loops_best();
   *device = &cpu->base;
   return ncclSuccess;
 }
@@ -78,5 +79,6 @@ const struct platform cpu_platform = {.kind = tuttiPlatformCpu,
                                       .allocate = allocate,
                                       .map_host = map_host,
                                       .run = cpu_run,
+                                      .run_op = cpu_sprint_op,
                                       .user_allocate = cpu_user_allocate,
                                       .user_free = cpu_user_free};

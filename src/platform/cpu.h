@@ -2,6 +2,7 @@
 #ifndef TUTTI_PLATFORM_CPU_H
 #define TUTTI_PLATFORM_CPU_H
 
+#include "device/loops.h"
 #include "platform/platform.h"
 
 struct mapping {
@@ -15,9 +16,13 @@ struct cpu_device {
   struct mapping *_Atomic mappings; /* the network's thread may add one too */
   struct engine *engines;           /* one for each channel that has been used */
   uint32_t engine_count;
+  const struct loops *loops;
 };
 
 ncclResult_t cpu_run(struct batch **batches, uint32_t count);
+/* These run short ops of one rank to their end. They return false, having done nothing, for any others. */
+bool cpu_sprint_op(struct batch *batch, const struct op *op);
+bool cpu_sprint_batch(struct batch *batch);
 
 ncclResult_t cpu_user_allocate(size_t bytes, void **memory);
 ncclResult_t cpu_user_free(void *memory, bool *owned);

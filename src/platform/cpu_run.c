@@ -1,10 +1,8 @@
 /* Runs the engines of a group's CPU ranks in turn, until all have ended. */
-#include "base/clock.h"
-#include "base/util.h"
-#include "device/loops.h"
 #include "platform/cpu.h"
+#include "platform/cpu_copy.h"
+#include "platform/cpu_wait.h"
 
-#include <sched.h>
 #include <stdlib.h>
 
 /* The loops take contiguous moves, so a span of a strided one becomes a move of its own. */
@@ -22,7 +20,7 @@ PORT_FN void fold_span(const struct move *move, struct span span) {
   const struct loops *loops = loops_best();
   move_loop *loop = move->bias                ? loops->generic
                     : move->flags & MOVE_FOLD ? loops->fold[move->type][move->op]
-                                              : loops->copy;
+                                              : cpu_copy;
   if (span.bytes == move->bytes && !(span.at | span.input_at | span.output_at))
     loop(move);
   else
@@ -32,23 +30,7 @@ PORT_FN void fold_span(const struct move *move, struct span span) {
 #define ENGINE_STRIDES 1
 #include "device/engine.h"
 
-enum { SPINS = 2048, PASSES_PER_REVIEW = 1024 };
-#define YIELDING_TIME (2 * MILLISECOND)
-#define LONGEST_NAP MILLISECOND
-
-/* A waiter spins, then yields, and then naps for a small share of the time that it has waited. */
-static void wait_a_little(uint32_t idle, uint32_t spins, int64_t *since) {
-  if (idle < spins) {
-    port_pause();
-    return;
-  }
-  if (idle == spins) *since = clock_now();
-  int64_t waited = idle == spins ? 0 : clock_now() - *since;
-  if (waited < YIELDING_TIME)
-    sched_yield();
-  else
-    clock_nap(MIN(waited / 32, LONGEST_NAP));
-}
+enum { PASSES_PER_REVIEW = 1024 };
 
 static struct cpu_device *device_of(const struct batch *batch) { return (struct cpu_device *)batch->device; }
 
@@ -94,17 +76,17 @@ static void stop_job(struct batch **batches, uint32_t count, uint64_t job) {
     }
 }
 
-ncclResult_t cpu_run(struct batch **batches, uint32_t count) {
-  uint32_t spins = SPINS;
+static __attribute__((noinline)) ncclResult_t run_engines(struct batch **batches, uint32_t count) {
+  bool crowded = false;
   for (uint32_t i = 0; i < count; i++) TRY(provide_engines(batches[i]));
   for (uint32_t i = 0; i < count; i++) {
     start(batches[i]);
-    if (batches[i]->crowded) spins = 0;
+    crowded |= batches[i]->crowded;
   }
-  int64_t since = 0;
-  for (uint32_t pass = 1, idle = 0;; pass++) {
+  struct waiter waiter = waiter_start(crowded);
+  for (uint32_t pass = 1;; pass++) {
     uint32_t news = 0;
-    bool review = idle > spins || pass % PASSES_PER_REVIEW == 0;
+    bool review = waiter_is_past_spinning(&waiter) || pass % PASSES_PER_REVIEW == 0;
     for (uint32_t i = 0; i < count; i++) {
       struct batch *batch = batches[i];
       if (batch->stopped) continue;
@@ -115,8 +97,12 @@ ncclResult_t cpu_run(struct batch **batches, uint32_t count) {
     }
     if (!(news & BUSY)) return ncclSuccess;
     if (news & MOVED)
-      idle = 0;
+      waiter.idle = 0;
     else
-      wait_a_little(idle++, spins, &since);
+      waiter_rest(&waiter);
   }
+}
+
+ncclResult_t cpu_run(struct batch **batches, uint32_t count) {
+  return count == 1 && cpu_sprint_batch(batches[0]) ? ncclSuccess : run_engines(batches, count);
 }

@@ -99,6 +99,9 @@ struct platform {
   /* Runs a group's batches on this platform, which come ordered by job. A GPU returns once they are launched,
    * the CPU once they have ended. */
   ncclResult_t (*run)(struct batch **batches, uint32_t count);
+  /* Runs a lone collective to its end without a program, or returns false having done nothing. May be NULL.
+   */
+  bool (*run_op)(struct batch *batch, const struct op *op);
 
   /* ncclMemAlloc and ncclMemFree. `user_free` sets *owned to whether the memory was this platform's, and
    * starts no driver. */

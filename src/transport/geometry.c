@@ -5,15 +5,16 @@
 #define CPU_BUDGET (14 * MIB)
 #define GPU_BUDGET (56 * MIB)
 
-enum { LEAST_SLOT_BYTES = 4096, PLENTY_OF_CHANNELS = 16, NETWORK_CHANNELS = 8, CPU_LINE_BYTES = 16 };
+enum { LEAST_SLOT_BYTES = 4096, PLENTY_OF_CHANNELS = 16, NETWORK_CHANNELS = 8 };
 
 static bool fits(struct geometry geometry, uint32_t peers, size_t budget) {
   return (size_t)peers * LANES * geometry.channels * geometry.depth * geometry.slot_bytes <= budget;
 }
 
-/* A thread serves all of its channels, so more than one would only cost cache. */
+/* A thread serves all of its channels, so more than one would only cost cache. It needs no lines
+ * either, since a release costs it no more than a store. */
 static struct geometry for_cpus(const struct census *census) {
-  struct geometry geometry = {1, 8, 64 * KIB, CPU_LINE_BYTES};
+  struct geometry geometry = {1, 8, 64 * KIB, 0};
   while (!fits(geometry, census->most_on_a_host, CPU_BUDGET) && geometry.slot_bytes > LEAST_SLOT_BYTES)
     geometry.slot_bytes /= 2;
   return geometry;

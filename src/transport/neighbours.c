@@ -20,8 +20,9 @@ static size_t words_at(struct geometry geometry, uint32_t lane) {
   return LINE_LINK_BYTES + (size_t)lane * geometry.channels * (1 + geometry.depth) * WORD_SPACING;
 }
 
+/* Most large buffers start near a page's start. Slots do not, as CPUs copy slowly between two such places. */
 static size_t payloads_at(struct geometry geometry, uint32_t lane) {
-  return round_up(words_at(geometry, LANES), 4 * KIB) +
+  return round_up(words_at(geometry, LANES), 4 * KIB) + 2 * KIB +
          (size_t)lane * geometry.channels * geometry.depth * geometry.slot_bytes;
 }
 

@@ -1,0 +1,36 @@
+/* Copies on the CPU: to slots, from slots, and within a rank. */
+#ifndef TUTTI_PLATFORM_CPU_COPY_H
+#define TUTTI_PLATFORM_CPU_COPY_H
+
+#include "device/link.h"
+#include "device/move.h"
+
+#include <string.h>
+
+/* For a move with neither MOVE_FOLD nor a bias. Its stores precede any later release. */
+void cpu_copy(const struct move *move);
+
+/* Two copies of a fixed size, which may overlap, serve every length from that size to twice it. */
+#define COPY_ENDS(size)                                                                                      \
+  do {                                                                                                       \
+    uint8_t head[size], tail[size];                                                                          \
+    memcpy(head, from, size);                                                                                \
+    memcpy(tail, from + bytes - (size), size);                                                               \
+    memcpy(to, head, size);                                                                                  \
+    memcpy(to + bytes - (size), tail, size);                                                                 \
+  } while (0)
+
+/* Up to INLINE_BYTES, with no call. */
+PORT_FN void cpu_copy_inline(uint8_t *to, const uint8_t *from, uint32_t bytes) {
+  _Static_assert(INLINE_BYTES <= 32, "two copies of 16 bytes cover it");
+  if (bytes >= 16)
+    COPY_ENDS(16);
+  else if (bytes >= 8)
+    COPY_ENDS(8);
+  else if (bytes >= 4)
+    COPY_ENDS(4);
+  else
+    for (uint32_t i = 0; i < bytes; i++) to[i] = from[i];
+}
+
+#endif
