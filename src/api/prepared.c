@@ -2,8 +2,7 @@
 #include "api/api.h"
 
 #include "api/call_text.h"
-#include "comm/group.h"
-#include "comm/operation.h"
+#include "comm/submit.h"
 #include "comm/teams.h"
 
 #include <stdlib.h>
@@ -132,25 +131,26 @@ struct launch_arguments {
   bool counted;
 };
 
-static ncclResult_t add(const struct tuttiCall *call, const struct launch_arguments *arguments) {
-  struct op op = call->op;
-  TRY(check_buffer("sendbuff", arguments->input, call->reads_input ? op.bytes : 0));
-  TRY(check_buffer("recvbuff", arguments->output, op.output_bytes));
-  if (arguments->counted) TRY(use_count(&op, call, arguments->count));
-  if (!op.bytes && call->track == TRACK_COLLECTIVES) return ncclSuccess;
-  op.input = arguments->input;
-  op.output = arguments->output;
+static ncclResult_t complete(struct op *op, const struct tuttiCall *call,
+                             const struct launch_arguments *arguments) {
+  *op = call->op;
+  TRY(check_buffer("sendbuff", arguments->input, call->reads_input ? op->bytes : 0));
+  TRY(check_buffer("recvbuff", arguments->output, op->output_bytes));
+  op->input = arguments->input;
+  op->output = arguments->output;
   /* A failure must not cost the root the only copy of its data. */
-  if (call->is_broadcasts_root && op.input == op.output) op.output_bytes = 0;
-  return agenda_add(&call->comm->agenda, &op, call->track, arguments->stream);
+  if (call->is_broadcasts_root && op->input == op->output) op->output_bytes = 0;
+  return arguments->counted ? use_count(op, call, arguments->count) : ncclSuccess;
 }
 
 static ncclResult_t launch(tuttiCall_t call, const struct launch_arguments *arguments) {
   struct group *group = group_of_thread();
+  struct op op;
   ncclResult_t result = check_call(call);
   if (result == ncclSuccess) result = group_enter_call(group, call->comm);
-  if (result == ncclSuccess) result = add(call, arguments);
-  return group_leave_call(group, result);
+  if (result == ncclSuccess) result = complete(&op, call, arguments);
+  if (result != ncclSuccess || op_is_idle(&op, call->track)) return group_leave_call(group, result);
+  return submit_op(group, call->comm, &op, call->track, arguments->stream);
 }
 
 ncclResult_t tuttiCallLaunch(const void *sendbuff, void *recvbuff, tuttiCall_t call, tuttiStream_t stream) {

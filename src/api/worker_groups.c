@@ -1,8 +1,7 @@
 /* Collectives within a worker group, and messages from one group to the next. */
 #include "api/api.h"
 
-#include "comm/group.h"
-#include "comm/operation.h"
+#include "comm/submit.h"
 #include "comm/teams.h"
 
 static ncclResult_t collective(int groups, ncclComm_t comm, void *stream, const struct collective *call) {
@@ -10,8 +9,8 @@ static ncclResult_t collective(int groups, ncclComm_t comm, void *stream, const 
   struct team *team = NULL;
   ncclResult_t result = group_enter_call(group, comm);
   if (result == ncclSuccess) result = teams_find_worker_group(comm, groups, &team);
-  if (result == ncclSuccess) result = collective_add(comm, team, call, stream);
-  return group_leave_call(group, result);
+  if (result != ncclSuccess) return group_leave_call(group, result);
+  return submit_call(group, comm, team, *call, TRACK_COLLECTIVES, stream);
 }
 
 /* The arguments after the kind: input, output, count, type, op, root. */
@@ -87,8 +86,8 @@ static ncclResult_t hand_over(bool sending, void *buffer, size_t count, ncclData
   int peer = 0;
   ncclResult_t result = group_enter_call(group, comm);
   if (result == ncclSuccess) result = find_counterpart(comm, groups, sending, &peer);
-  if (result == ncclSuccess) result = message_add(comm, sending, buffer, count, type, peer, stream);
-  return group_leave_call(group, result);
+  if (result != ncclSuccess) return group_leave_call(group, result);
+  return submit_message(group, comm, sending, buffer, count, type, peer, stream);
 }
 
 ncclResult_t tuttiGroupsSendNext(const void *sendbuff, size_t count, ncclDataType_t datatype, int nGroups,

@@ -115,13 +115,6 @@ ncclResult_t collective_make_op(struct ncclComm *comm, struct team *team, const 
   return ncclSuccess;
 }
 
-ncclResult_t collective_add(struct ncclComm *comm, struct team *team, const struct collective *call,
-                            void *stream) {
-  struct op op;
-  TRY(collective_make_op(comm, team, call, &op));
-  return op.bytes ? agenda_add(&comm->agenda, &op, TRACK_COLLECTIVES, stream) : ncclSuccess;
-}
-
 ncclResult_t message_make_op(struct ncclComm *comm, bool sending, void *buffer, size_t count,
                              ncclDataType_t type, int peer, struct op *op) {
   TRY(check_type(type));
@@ -145,13 +138,6 @@ ncclResult_t message_make_op(struct ncclComm *comm, bool sending, void *buffer, 
               plan_choose(comm->world->layout, &(struct plan_request){.kind = CALL_MESSAGE, .bytes = bytes}),
               binding);
   return ncclSuccess;
-}
-
-ncclResult_t message_add(struct ncclComm *comm, bool sending, void *buffer, size_t count, ncclDataType_t type,
-                         int peer, void *stream) {
-  struct op op;
-  TRY(message_make_op(comm, sending, buffer, count, type, peer, &op));
-  return agenda_add(&comm->agenda, &op, message_track((uint32_t)peer, sending), stream);
 }
 
 static ncclResult_t read_pieces(const struct pieces *pieces, bool sending, ncclDataType_t type,

@@ -34,18 +34,13 @@ ncclResult_t collective_make_op(struct ncclComm *comm, struct team *team, const 
 ncclResult_t message_make_op(struct ncclComm *comm, bool sending, void *buffer, size_t count,
                              ncclDataType_t type, int peer, struct op *op);
 
-/* These add to the communicator's agenda. */
-ncclResult_t collective_add(struct ncclComm *comm, struct team *team, const struct collective *call,
-                            void *stream);
-ncclResult_t message_add(struct ncclComm *comm, bool sending, void *buffer, size_t count, ncclDataType_t type,
-                         int peer, void *stream);
-
 /* One side of an AlltoAllv, in elements. */
 struct pieces {
   const void *buffer;
   const size_t *counts, *displacements;
 };
 
+/* Adds to the communicator's agenda. */
 ncclResult_t all_to_all_v_add(struct ncclComm *comm, struct team *team, const struct pieces *sends,
                               const struct pieces *receives, ncclDataType_t type, void *stream);
 

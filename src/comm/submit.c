@@ -12,8 +12,7 @@ ncclResult_t submit_new_call(struct group *group, struct ncclComm *comm, struct 
                              struct collective call, uint32_t track, void *stream) {
   struct recent_call made = {.key = recent_key(&call), .count = call.count};
   ncclResult_t result = make_op(comm, team, &call, &made.op);
-  if (result != ncclSuccess || (!made.op.bytes && track == TRACK_COLLECTIVES))
-    return group_leave_call(group, result);
+  if (result != ncclSuccess || op_is_idle(&made.op, track)) return group_leave_call(group, result);
   if (made.key) *recent_place(team, made.key, made.count) = made;
   return submit_op(group, comm, &made.op, track, stream);
 }
