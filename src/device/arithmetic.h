@@ -7,7 +7,7 @@
 #ifndef TUTTI_DEVICE_ARITHMETIC_H
 #define TUTTI_DEVICE_ARITHMETIC_H
 
-#include "device/small_floats.h"
+#include "device/fp8.h"
 
 /* What a move's flags ask for, worked out once. */
 struct fold {
@@ -60,24 +60,25 @@ PORT_FN words widen_part(struct fold fold, words bits, uint32_t part) {
   if (type_bytes(fold.type) == 4) return bits;
   if (fold.type == TYPE_F16) return as_words(widen_f16(bits, part));
   if (fold.type == TYPE_BF16) return as_words(widen_bf16(bits, part));
-  if (type_is_float(fold.type))
-    return as_words(widen_small_float(float_format_of(fold.type, fold.fnuz), bits, part));
+  if (type_is_float(fold.type)) return as_words(widen_fp8(fold.type, fold.fnuz, bits, part));
   /* What lies above a byte changes only a comparison. */
   return fold.op == FOLD_MAX || fold.op == FOLD_MIN ? extend_byte(fold.type, bits, part) : bits >> 8 * part;
+}
+
+/* What multiplies an accumulator must have its true size. */
+PORT_FN words as_multiplier(struct fold fold, words value) {
+  float scale = accumulator_scale(fold.type, fold.fnuz);
+  return scale == 1 ? value : as_words(as_floats(value) * scale);
 }
 
 PORT_FN words narrow_parts(struct fold fold, const words parts[4]) {
   if (type_bytes(fold.type) == 4) return parts[0];
   if (fold.type == TYPE_F16) return narrow_f16(as_floats(parts[0]), as_floats(parts[1]));
   if (fold.type == TYPE_BF16) return narrow_bf16(as_floats(parts[0]), as_floats(parts[1]));
+  if (type_is_float(fold.type)) return narrow_fp8(fold.type, fold.fnuz, parts);
   words bits = words_all(0);
   PORT_UNROLL
-  for (uint32_t part = 0; part < 4; part++) {
-    words code = parts[part] & 0xff;
-    if (type_is_float(fold.type))
-      code = narrow_small_float(float_format_of(fold.type, fold.fnuz), as_floats(parts[part]));
-    bits |= code << 8 * part;
-  }
+  for (uint32_t part = 0; part < 4; part++) bits |= (parts[part] & 0xff) << 8 * part;
   return bits;
 }
 
@@ -125,8 +126,9 @@ PORT_FN cell fold_factor(struct fold fold, uint64_t scalar) {
   uint32_t bytes = type_bytes(fold.type);
   if (bytes == 8) return cell_all(own ? scalar : fold.factor);
   if (!own) return cell_from_word(words_all((uint32_t)fold.factor), 0);
-  uint32_t repeated = bytes == 2 ? (uint32_t)(scalar & 0xffff) * 0x10001 : (uint32_t)scalar;
-  return cell_from_word(widen_part(fold, words_all(repeated), 0), 0);
+  uint32_t repeated = (uint32_t)scalar;
+  if (bytes < 4) repeated = bytes == 2 ? (repeated & 0xffff) * 0x10001 : (repeated & 0xff) * 0x01010101;
+  return cell_from_word(as_multiplier(fold, widen_part(fold, words_all(repeated), 0)), 0);
 }
 
 /* Starts `total` from a source's cell, or folds the cell into it. */
@@ -139,6 +141,7 @@ PORT_FN void total_take(struct fold fold, struct total *total, bool starts, cell
   FOR_PARTS (fold, word, part) {
     words value = widen_part(fold, cell_word(bits, word), part), *sum = &total->parts[word][part];
     if (fold_scales(fold)) value = combine_words(fold.type, FOLD_PROD, value, cell_word(factor, 0));
+    if (fold.op == FOLD_PROD && !starts) value = as_multiplier(fold, value);
     *sum = starts ? value : combine_words(fold.type, fold.op, *sum, value);
   }
 }

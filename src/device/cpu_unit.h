@@ -10,12 +10,18 @@
 /* Below this, aligning the output and the fence cost more than streaming saves. */
 enum { LEAST_STREAMED_BYTES = 512 };
 
-/* What is constant in a loop. */
+/* What is constant in a loop. Any store might change the move, for all that the compiler knows. */
 struct loop {
   struct fold fold;
-  bool folds;
+  bool folds, streams;
+  uint32_t source_count, other_count;
+  const uint8_t *const *sources;
+  const cell *factors;           /* one for each source, if the fold scales */
+  uint8_t *const *others, *last; /* the targets */
   const uint8_t *bias;
 };
+
+#define FOR_CELLS(index, count) PORT_UNROLL for (size_t index = 0; (index) < (count); (index)++)
 
 PORT_FN cell load(const uint8_t *from, size_t bytes) {
   return bytes == CELL_BYTES ? cell_load(from) : piece_load(from, bytes);
@@ -30,72 +36,87 @@ PORT_FN void store(uint8_t *to, size_t bytes, cell value, bool streams) {
     cell_store(to, value);
 }
 
-/* One cell or piece of any move. All is read before anything is written, since a target may be a source. */
-PORT_FN void move_cell(const struct move *move, struct loop loop, size_t at, size_t bytes, bool streams) {
-  cell result = load(move->sources[0] + at, bytes);
-  if (loop.folds) {
-    struct total total;
-    total_take(loop.fold, &total, true, result, fold_factor(loop.fold, move->scalars[0]));
-    for (uint32_t source = 1; source < move->source_count; source++)
-      total_take(loop.fold, &total, false, load(move->sources[source] + at, bytes),
-                 fold_factor(loop.fold, move->scalars[source]));
-    result = total_finish(loop.fold, &total);
-  }
-  cell output = loop.bias ? add_bias(loop.fold, result, load(loop.bias + at, bytes)) : result;
-  uint32_t last = move->target_count - 1U;
-  for (uint32_t target = 0; target < last; target++) store(move->targets[target] + at, bytes, result, false);
-  store(move->targets[last] + at, bytes, output, streams);
+/* Where a loop is: `count` whole cells, or one piece. */
+struct stretch {
+  size_t at, count, bytes;
+};
+
+PORT_FN void take_source(struct loop loop, struct stretch stretch, uint32_t source, bool starts,
+                         struct total *totals) {
+  const uint8_t *from = loop.sources[source] + stretch.at;
+  cell factor = fold_scales(loop.fold) ? loop.factors[source] : cell_all(0);
+  FOR_CELLS (i, stretch.count)
+    total_take(loop.fold, &totals[i], starts, load(from + i * CELL_BYTES, stretch.bytes), factor);
 }
 
-/* The bulk of a copy or of a fold of two, into one or two targets. Returns where it stopped. */
-PORT_FN size_t move_bulk(const struct move *move, struct loop loop, size_t at, bool streams) {
-  const uint8_t *left = move->sources[0], *right = move->sources[loop.folds];
-  uint8_t *other = move->target_count == 2 ? move->targets[0] : NULL;
-  uint8_t *output = move->targets[move->target_count - 1];
-  cell left_factor = fold_factor(loop.fold, move->scalars[0]);
-  cell right_factor = fold_factor(loop.fold, move->scalars[loop.folds]);
-  for (size_t end = move->bytes; end - at >= UNIT_UNROLL * CELL_BYTES; at += UNIT_UNROLL * CELL_BYTES) {
-    cell results[UNIT_UNROLL];
-    PORT_UNROLL
-    for (size_t i = 0; i < UNIT_UNROLL; i++) {
-      results[i] = cell_load(left + at + i * CELL_BYTES);
-      if (!loop.folds) continue;
-      struct total total;
-      total_take(loop.fold, &total, true, results[i], left_factor);
-      total_take(loop.fold, &total, false, cell_load(right + at + i * CELL_BYTES), right_factor);
-      results[i] = total_finish(loop.fold, &total);
-    }
-    if (other) {
-      PORT_UNROLL
-      for (size_t i = 0; i < UNIT_UNROLL; i++) cell_store(other + at + i * CELL_BYTES, results[i]);
-    }
-    PORT_UNROLL
-    for (size_t i = 0; i < UNIT_UNROLL; i++)
-      store(output + at + i * CELL_BYTES, CELL_BYTES, results[i], streams);
+/* All sources are read before anything is written, since a target may be one of them. */
+PORT_FN void move_stretch(struct loop loop, struct stretch stretch) {
+  size_t at = stretch.at, bytes = stretch.bytes;
+  cell results[UNIT_UNROLL], outputs[UNIT_UNROLL];
+  if (loop.folds) {
+    struct total totals[UNIT_UNROLL];
+    take_source(loop, stretch, 0, true, totals);
+    for (uint32_t source = 1; source < loop.source_count; source++)
+      take_source(loop, stretch, source, false, totals);
+    FOR_CELLS (i, stretch.count) results[i] = total_finish(loop.fold, &totals[i]);
+  } else {
+    FOR_CELLS (i, stretch.count) results[i] = load(loop.sources[0] + at + i * CELL_BYTES, bytes);
   }
+  FOR_CELLS (i, stretch.count)
+    outputs[i] = loop.bias ? add_bias(loop.fold, results[i], load(loop.bias + at + i * CELL_BYTES, bytes))
+                           : results[i];
+  for (uint32_t target = 0; target < loop.other_count; target++) {
+    uint8_t *to = loop.others[target] + at;
+    FOR_CELLS (i, stretch.count) store(to + i * CELL_BYTES, bytes, results[i], false);
+  }
+  FOR_CELLS (i, stretch.count) store(loop.last + at + i * CELL_BYTES, bytes, outputs[i], loop.streams);
+}
+
+/* Returns where it stopped. */
+PORT_FN size_t move_cells(struct loop loop, size_t at, size_t end) {
+  /* A byte widens to four accumulators, and more cells would not fit in registers. */
+  size_t count = loop.folds && type_bytes(loop.fold.type) == 1 ? (UNIT_UNROLL + 1) / 2 : UNIT_UNROLL;
+  for (; end - at >= count * CELL_BYTES; at += count * CELL_BYTES)
+    move_stretch(loop, (struct stretch){at, count, CELL_BYTES});
   return at;
+}
+
+/* Walking the sources costs most where there are fewest, so a copy and a fold of two are compiled apart. */
+PORT_FN size_t move_bulk(struct loop loop, size_t at, size_t end) {
+#if !defined(UNIT_GENERIC)
+  if (!loop.folds || loop.source_count == 2) {
+    const uint8_t *pair[2] = {loop.sources[0], loop.sources[loop.folds]};
+    loop.sources = pair;
+    loop.source_count = 1 + loop.folds;
+    return move_cells(loop, at, end);
+  }
+#endif
+  return move_cells(loop, at, end);
 }
 
 /* A streamed output gets a head of pieces, which aligns its cells. One that splits elements is not streamed.
  */
-PORT_FN void move_all(const struct move *move, struct loop loop, bool has_bulk) {
-  size_t bytes = move->bytes, head = 0;
-  bool streams = false;
+PORT_FN void move_all(const struct move *move, struct fold fold, bool folds, const uint8_t *bias) {
   if (!move->target_count) return;
+  size_t bytes = move->bytes, head = 0;
+  uint32_t others = move->target_count - 1U;
+  cell factors[MAX_SOURCES];
+  struct loop loop = {fold,          folds,   false,         move->source_count,    others,
+                      move->sources, factors, move->targets, move->targets[others], bias};
+  for (uint32_t source = 0; fold_scales(fold) && source < loop.source_count; source++)
+    factors[source] = fold_factor(fold, move->scalars[source]);
   if (bytes >= LEAST_STREAMED_BYTES && (move->flags & MOVE_STREAM) && (move->flags & MOVE_OUTPUT)) {
-    size_t gap = -(uintptr_t)move->targets[move->target_count - 1] % CELL_BYTES;
-    streams = gap % type_bytes(loop.fold.type) == 0;
-    head = streams ? gap : 0;
+    size_t gap = -(uintptr_t)loop.last % CELL_BYTES;
+    loop.streams = gap % type_bytes(fold.type) == 0;
+    head = loop.streams ? gap : 0;
   }
-  has_bulk = has_bulk && bytes >= UNIT_UNROLL * CELL_BYTES && move->source_count == 1 + loop.folds &&
-             move->target_count <= 2;
   for (size_t at = 0, step; at < bytes; at += step) {
-    if (has_bulk && at == head && (at = move_bulk(move, loop, at, streams)) == bytes) break;
+    if (at == head && bytes >= CELL_BYTES && (at = move_bulk(loop, at, bytes)) == bytes) break;
     size_t left = (at < head ? head : bytes) - at;
     step = left >= CELL_BYTES ? CELL_BYTES : left < PIECE_BYTES ? left : PIECE_BYTES;
-    move_cell(move, loop, at, step, streams);
+    move_stretch(loop, (struct stretch){at, 1, step});
   }
-  if (streams) cell_end_streaming();
+  if (loop.streams) cell_end_streaming();
 }
 
 /* Integer Avg divides in floating point. */
@@ -106,9 +127,8 @@ PORT_FN bool needs_other_float_mode(uint32_t type, uint32_t op) {
 #if defined(UNIT_GENERIC)
 #define DEFINE_TYPE_LOOP(name, bytes)                                                                        \
   static void move_##name(const struct move *move) {                                                         \
-    struct loop loop = {fold_of(move, TYPE_##name, move->op, false), move->flags & MOVE_FOLD,                \
-                        move->flags & MOVE_OUTPUT ? move->bias : NULL};                                      \
-    move_all(move, loop, false);                                                                             \
+    move_all(move, fold_of(move, TYPE_##name, move->op, false), move->flags &MOVE_FOLD,                      \
+             move->flags &MOVE_OUTPUT ? move->bias : NULL);                                                  \
   }
 FOR_EACH_TYPE(DEFINE_TYPE_LOOP)
 
@@ -126,10 +146,10 @@ void UNIT_ENTRY(const struct move *move) {
   if (needs_other_float_mode(UNIT_TYPE, UNIT_OP))
     loop_in_default_mode(UNIT_ENTRY, move);
   else
-    move_all(move, (struct loop){fold_of(move, UNIT_TYPE, UNIT_OP, false), true, NULL}, true);
+    move_all(move, fold_of(move, UNIT_TYPE, UNIT_OP, false), true, NULL);
 }
 #else
 void UNIT_ENTRY(const struct move *move) {
-  move_all(move, (struct loop){fold_of(move, TYPE_U8, FOLD_SUM, false), false, NULL}, true);
+  move_all(move, fold_of(move, TYPE_U8, FOLD_SUM, false), false, NULL);
 }
 #endif

@@ -62,7 +62,7 @@ PORT_FN words narrow_small_float(struct float_format format, floats value) {
   return format.fnuz ? pick_words(code == 0, code, code | sign) : code | sign;
 }
 
-#ifndef CELL_CONVERTS_F16
+#if !CELL_CONVERTS_F16
 PORT_FN floats widen_f16(words bits, uint32_t part) {
   return widen_small_float(float_format_of(TYPE_F16, false), bits, part);
 }
@@ -77,10 +77,12 @@ PORT_FN floats widen_bf16(words bits, uint32_t part) {
   return as_floats(part ? bits & 0xffff0000U : bits << 16);
 }
 
-/* Leaves the result in the high half. Rounding could carry a NaN's payload into its sign. */
+/* Leaves the result in the high half. Rounding could carry a NaN's payload into its sign, unless that payload
+ * came from a bf16. */
 PORT_FN words round_to_bf16(floats value) {
-  words bits = as_words(value);
-  return pick_words(value != as_floats(bits), words_all(F32_NAN), bits + 0x7fff + (bits >> 16 & 1));
+  words bits = as_words(value), rounded = bits + 0x7fff + (bits >> 16 & 1);
+  return CELL_KEEPS_NAN_PAYLOADS ? rounded
+                                 : pick_words(value != as_floats(bits), words_all(F32_NAN), rounded);
 }
 
 PORT_FN words narrow_bf16(floats low, floats high) {
