@@ -19,6 +19,7 @@ struct staged {
 
 struct workspace {
   char *memory;
+  char *expected, *actual; /* on the host; kept, since fresh pages cost more than the calls */
   size_t used;
   struct staged *staged;
   size_t count, issued, capacity;
@@ -26,6 +27,8 @@ struct workspace {
 
 struct workspace *workspace_create(const struct rank *rank) {
   struct workspace *workspace = zeroed(1, sizeof *workspace);
+  workspace->expected = zeroed(rank->spec->workspace_bytes, 1);
+  workspace->actual = zeroed(rank->spec->workspace_bytes, 1);
   if (rank->spec->workspace_from_library)
     CHECK_NCCL(ncclMemAlloc((void **)&workspace->memory, rank->spec->workspace_bytes));
   else
@@ -80,11 +83,11 @@ static void lay_out(struct staged *staged) {
   if (trial->device_scalar) staged->scalar = append(staged, 1, 0);
 }
 
-/* The region before the call, in malloc'd memory. */
+/* The region before the call, valid until the rank's next. */
 static char *first_image(const struct staged *staged) {
   const struct call *call = &staged->trial.call;
   const struct rank *rank = &staged->rank;
-  char *image = memset(zeroed(staged->bytes, 1), POISON, staged->bytes);
+  char *image = memset(rank->workspace->expected, POISON, staged->bytes);
   data_input(call, &rank->world, rank->index, (struct span){0, staged->shape.input_count},
              image + staged->input);
   if (staged->bias)
@@ -100,7 +103,6 @@ static void fill(const struct staged *staged) {
   char *image = first_image(staged);
   runtime_select(rank->runtime, rank->device);
   runtime_upload(rank->runtime, staged->region, image, staged->bytes, rank->stream);
-  free(image);
 }
 
 void trial_stage(struct rank *rank, const struct trial *trial) {
@@ -173,7 +175,7 @@ static void check_untouched(const struct staged *staged, const char *expected, c
 
 static void check(struct staged *staged) {
   const struct rank *rank = &staged->rank;
-  char *expected = first_image(staged), *actual = zeroed(staged->bytes, 1);
+  char *expected = first_image(staged), *actual = rank->workspace->actual;
   note(staged);
   data_output(&staged->trial.call, &rank->world, rank->index, (struct span){0, staged->shape.output_count},
               expected + staged->output);
@@ -186,8 +188,6 @@ static void check(struct staged *staged) {
   check_untouched(staged, expected, actual, 0, staged->output);
   check_untouched(staged, expected, actual,
                   staged->output + staged->shape.output_count * format_in(staged)->bytes, staged->bytes);
-  free(expected);
-  free(actual);
 }
 
 void trials_check(struct rank *rank) {
