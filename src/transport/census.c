@@ -1,5 +1,6 @@
 #include "transport/census.h"
 
+#include "base/log.h"
 #include "base/util.h"
 #include "topology/topology.h"
 #include "transport/network.h"
@@ -113,6 +114,16 @@ static ncclResult_t refuse_shared_gpu(const struct control *control, const struc
   return ncclSuccess;
 }
 
+/* One rank without verbs takes all to TCP, which is worth knowing. */
+static ncclResult_t forgo_verbs(const struct control *control, const struct settings *settings) {
+  uint32_t rank = 0;
+  while (rank_facts_of(control, rank).has_verbs) rank++;
+  if (settings->net == NET_IB)
+    return fail(ncclInvalidUsage, "NCCL_NET=IB, but rank %u has no InfiniBand or RoCE, or forbids it", rank);
+  log_warn("using TCP between hosts, as rank %u has no InfiniBand or RoCE, or forbids it", rank);
+  return ncclSuccess;
+}
+
 ncclResult_t census_take(const struct control *control, const struct settings *settings,
                          struct census *census) {
   struct rank_facts own = rank_facts_of(control, control_rank(control));
@@ -139,7 +150,6 @@ ncclResult_t census_take(const struct control *control, const struct settings *s
   }
   census->crowded = competitors > __builtin_popcountll(processors);
   if (is_gpu(&own) && !settings->multi_rank_gpu) TRY(refuse_shared_gpu(control, &own));
-  if (settings->net == NET_IB && !census->verbs)
-    return fail(ncclInvalidUsage, "NCCL_NET asks for IB, but another rank has no usable verbs device");
+  if (own.has_verbs && !census->verbs) TRY(forgo_verbs(control, settings));
   return count_hosts_and_gpus(control, census);
 }

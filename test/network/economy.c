@@ -51,8 +51,7 @@ static void rest_after_work(struct rank *rank) {
 
 static void an_idle_proxy_sleeps(void **state) {
   (void)state;
-  fresh_hosts(2);
-  struct job_spec spec = job_on_hosts(1, rest_after_work);
+  struct job_spec spec = job_across(2, 1, rest_after_work);
   assert_job(&spec);
 }
 
@@ -75,8 +74,7 @@ static void rest_between_replays(struct rank *rank) {
 
 static void a_proxy_with_a_graph_backs_off(void **state) {
   (void)state;
-  fresh_hosts(2);
-  struct job_spec spec = job_on_hosts(1, rest_between_replays);
+  struct job_spec spec = job_across(2, 1, rest_between_replays);
   if (spec.rank[0].platform == tuttiPlatformCpu) skip();
   assert_job(&spec);
 }
@@ -109,8 +107,7 @@ static void count_connections(struct rank *rank) {
 static void connections_are_made_on_demand(void **state) {
   (void)state;
   int per_host = 3;
-  fresh_hosts(4);
-  struct job_spec spec = job_on_hosts(per_host, count_connections);
+  struct job_spec spec = job_across(4, per_host, count_connections);
   if (spec.rank[0].platform != tuttiPlatformCpu) skip();
   spec.argument = &per_host;
   assert_job(&spec);

@@ -40,12 +40,17 @@ bool has_command(const char *name) {
   return system(command) == 0;
 }
 
+struct job_spec job_across(int hosts, int per_host, void (*body)(struct rank *rank)) {
+  struct job_spec spec = job_spec(hosts * per_host, body);
+  spec.workspace_bytes = 16 * MIB;
+  for (int rank = 0; rank < spec.ranks; rank++) spec.rank[rank].host = rank / per_host;
+  return spec;
+}
+
 struct job_spec job_on_hosts(int per_host, void (*body)(struct rank *rank)) {
   static char names[JOB_MAX_RANKS][16];
-  struct job_spec spec = job_spec(host_count * per_host, body);
-  spec.workspace_bytes = 32 * MIB;
+  struct job_spec spec = job_across(host_count, per_host, body);
   for (int rank = 0; rank < spec.ranks; rank++) {
-    spec.rank[rank].host = rank / per_host;
     snprintf(names[rank], sizeof names[rank], "host%d", rank / per_host);
     spec.rank[rank].namespace = names[rank];
   }

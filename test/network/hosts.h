@@ -1,4 +1,4 @@
-/* For tests that run under tools/with-hosts. */
+/* Jobs on several hosts. What deals with namespaces needs tools/with-hosts. */
 #ifndef TUTTI_TEST_NETWORK_HOSTS_H
 #define TUTTI_TEST_NETWORK_HOSTS_H
 
@@ -19,7 +19,9 @@ __attribute__((format(printf, 2, 3))) void on_host(int host, const char *format,
 void on_hosts(const char *commands);
 bool has_command(const char *name);
 
-/* A job that has `per_host` ranks on each host. */
+/* A job whose hosts differ only by NCCL_HOSTID. */
+struct job_spec job_across(int hosts, int per_host, void (*body)(struct rank *rank));
+/* A job that has `per_host` ranks in each namespace. */
 struct job_spec job_on_hosts(int per_host, void (*body)(struct rank *rank));
 
 /* ---- For ranks ---- */

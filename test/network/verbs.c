@@ -1,6 +1,7 @@
 /* Choosing a port and a GID, and GPUDirect. All but the first test need the guest's devices: rxe0 and rxe1
  * with IPv4 addresses, and rxe2, which is down. Ordinary memory stands in for a GPU's. */
 #include "network/pair.h"
+#include "platform/cpu.h"
 #include "topology/sysfs.h"
 #include "transport/network/nic.h"
 
@@ -57,6 +58,38 @@ static void ranks_spread_over_the_ports(void **state) {
   assert_string_equal(choice("", -1, "", 2), first);
 }
 
+static __typeof__(verbs.modify_qp) real_modify;
+static struct ibv_qp_attr last_attributes;
+
+static int spy_on_modify(struct ibv_qp *pair, struct ibv_qp_attr *attributes, int mask) {
+  last_attributes = *attributes;
+  return real_modify(pair, attributes, mask);
+}
+
+static void settings_reach_the_queue_pair(void **state) {
+  (void)state;
+  struct settings settings;
+  struct nic *nic;
+  struct connection connection = {0};
+  setenv("NCCL_IB_TC", "106", true);
+  setenv("NCCL_IB_SL", "3", true);
+  setenv("NCCL_IB_TIMEOUT", "22", true);
+  settings_read(&settings);
+  struct network_setup setup = {.device = &(struct device){.platform = &cpu_platform}, .settings = &settings};
+  assert_int_equal(nic_open(&setup, &nic), ncclSuccess);
+  assert_int_equal(connection_open(nic, 1, 1, &connection), ncclSuccess);
+  struct rdma_card own = connection_card(nic, &connection);
+  real_modify = verbs.modify_qp;
+  verbs.modify_qp = spy_on_modify;
+  assert_int_equal(connection_join(nic, &connection, &own), ncclSuccess);
+  verbs.modify_qp = real_modify;
+  assert_int_equal(last_attributes.ah_attr.grh.traffic_class, 106);
+  assert_int_equal(last_attributes.ah_attr.sl, 3);
+  assert_int_equal(last_attributes.timeout, 22);
+  connection_close(&connection);
+  nic_close(nic);
+}
+
 static void assert_route(enum gpu_memory gpu_memory, const char *words) {
   char description[256];
   struct text text = text_over(description, sizeof description);
@@ -88,12 +121,13 @@ static void the_nearest_nic_reaches_the_gpu_if_it_can(void **state) {
   assert_route(GPU_UNREACHABLE, "rxe1:1 with GID 1, through host memory as the drivers");
 }
 
-int main(int argc, char **argv) {
-  if (argc < 2 || strcmp(argv[1], "--guest") != 0) cmocka_set_test_filter("routable_*");
+int main(void) {
+  if (!getenv("IN_GUEST")) cmocka_set_test_filter("routable_*");
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(routable_gids_come_first),
       cmocka_unit_test(settings_choose_the_port_and_gid),
       cmocka_unit_test(ranks_spread_over_the_ports),
+      cmocka_unit_test(settings_reach_the_queue_pair),
       cmocka_unit_test(a_gpu_elsewhere_is_staged),
       cmocka_unit_test_setup(the_nearest_nic_reaches_the_gpu_if_it_can, put_gpu_beside_rxe1),
   };

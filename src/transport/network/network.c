@@ -25,10 +25,7 @@ static ncclResult_t start(struct network *network) {
   const struct network_setup *setup = &network->setup;
   network->by_rank = calloc(control_size(setup->control), sizeof *network->by_rank);
   if (!network->by_rank) return fail_memory();
-  if (setup->verbs)
-    TRY(nic_open(setup, &network->nic));
-  else if (setup->settings->net == NET_IB)
-    return fail(ncclInvalidUsage, "NCCL_NET=IB, but another rank has no InfiniBand or RoCE, or forbids it");
+  if (setup->verbs) TRY(nic_open(setup, &network->nic));
   TRY(proxy_start(network));
   control_serve_streams(setup->control, &(struct control_streams){inlet_accept, network});
   return ncclSuccess;

@@ -8,6 +8,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+/* The kernel gives a RoCE peer one second to answer ARP, which a busy network can miss. */
+enum { JOIN_ATTEMPTS = 8 };
+
 struct peer *peer_of(struct network *network, uint32_t rank) {
   struct peer *peer = network->by_rank[rank];
   if (peer || !(peer = calloc(1, sizeof *peer))) return peer;
@@ -100,7 +103,10 @@ static bool join(struct network *network, struct errand *errand) {
   bool sending = errand == &peer->joins[true][errand->lane];
   struct queue *queue;
   ncclResult_t result = queue_of(network, peer, errand->lane, sending, &queue);
-  if (result == ncclSuccess && queue->rdma) result = rdma_connect(queue, &errand->card);
+  if (result == ncclSuccess && queue->rdma) {
+    result = rdma_connect(queue, &errand->card);
+    if (result == ncclSystemError && ++errand->attempts < JOIN_ATTEMPTS) return false;
+  }
   network_lock(network);
   if (result == ncclSuccess) {
     queue->open = true;

@@ -37,6 +37,7 @@ struct errand {
   enum lane lane;
   struct rdma_card card;
   int64_t unreachable_since;
+  uint32_t attempts;
 };
 
 struct peer {

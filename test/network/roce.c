@@ -1,0 +1,109 @@
+/* Jobs over the soft-RoCE devices of in-guest's machine. */
+#include "network/hosts.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+/* Fewer than an exchange takes, and far more than its acknowledgements. */
+enum { MANY_PACKETS = 200 };
+
+static long packets_received(int device) {
+  char path[128], line[32] = "";
+  snprintf(path, sizeof path, "/sys/class/infiniband/rxe%d/ports/1/hw_counters/rcvd_pkts", device);
+  FILE *file = fopen(path, "re");
+  assert_non_null(file);
+  assert_non_null(fgets(line, sizeof line, file));
+  fclose(file);
+  return strtol(line, NULL, 10);
+}
+
+/* Runs the job. Rank 0 must say the words, and just the devices in the mask must carry its data. */
+static void assert_traffic(struct job_spec *spec, const char *words, unsigned mask) {
+  clock_nap(20 * MILLISECOND); /* the kernel keeps counters' values for 10 ms */
+  long before[] = {packets_received(0), packets_received(1)};
+  spec->environment[JOB_MAX_VARIABLES - 1] = "NCCL_DEBUG=INFO";
+  spec->environment[JOB_MAX_VARIABLES - 2] = "NCCL_DEBUG_FILE=/dev/stderr";
+  struct job *job = job_start(spec);
+  assert_job_passes(job);
+  if (!strstr(job_stderr(job, 0), words)) fail_msg("'%s' is not in: %s", words, job_stderr(job, 0));
+  job_free(job);
+  for (int device = 0; device < 2; device++)
+    assert_int_equal(packets_received(device) - before[device] > MANY_PACKETS, mask >> device & 1);
+}
+
+static void all_of_a_hosts_nics_carry_traffic(void **state) {
+  (void)state;
+  struct job_spec spec = job_across(2, 2, exchange);
+  spec.environment[0] = "NCCL_NET";
+  assert_traffic(&spec, "RoCE on rxe0:1 with GID 1", 3);
+}
+
+static void a_named_nic_carries_it_all(void **state) {
+  (void)state;
+  struct job_spec spec = job_across(2, 1, exchange);
+  spec.environment[0] = "NCCL_IB_HCA=rxe1";
+  assert_traffic(&spec, "RoCE on rxe1:1", 2);
+}
+
+static void settings_and_dead_ports_lead_to_tcp(void **state) {
+  (void)state;
+  struct job_spec spec = job_across(2, 1, exchange);
+  spec.environment[0] = "NCCL_NET=Socket";
+  assert_traffic(&spec, "the others through TCP", 0);
+  spec.environment[0] = "NCCL_NET";
+  spec.rank[1].environment[0] = "NCCL_IB_DISABLE=1";
+  assert_traffic(&spec, "using TCP between hosts, as rank 1 has no", 0);
+  spec.environment[1] = "NCCL_IB_HCA=rxe2";
+  assert_traffic(&spec, "rxe2:1 is down", 0);
+}
+
+static void fail_to_all_reduce(struct rank *rank) {
+  struct trial trial = all_reduce_of(100 * KIB);
+  trial_stage(rank, &trial);
+  expect_error(outcome_of(rank, trials_issue(rank)), ncclRemoteError, rank->argument);
+}
+
+static void outlive_rank_1(struct rank *rank) {
+  exchange(rank);
+  job_barrier(rank);
+  if (rank->index) raise(SIGKILL);
+  fail_to_all_reduce(rank);
+}
+
+static void a_killed_rank_is_named(void **state) {
+  (void)state;
+  struct job_spec spec = job_across(2, 1, outlive_rank_1);
+  spec.argument = "rank 1";
+  spec.rank[1].may_die = true;
+  assert_job(&spec);
+}
+
+static void fail_together(struct rank *rank) {
+  fail_to_all_reduce(rank);
+  job_barrier(rank);
+}
+
+/* TCP works, so both ranks look healthy. */
+static void a_port_that_leads_nowhere_is_an_error(void **state) {
+  (void)state;
+  assert_int_equal(system("ip link set net2 up && sleep 1"), 0);
+  struct job_spec spec = job_across(2, 1, fail_together);
+  spec.argument = "NCCL_IB_GID_INDEX";
+  spec.environment[0] = "NCCL_IB_TIMEOUT=12";
+  spec.rank[1].environment[0] = "NCCL_IB_HCA=rxe2";
+  assert_job(&spec);
+  assert_int_equal(system("ip link set net2 down"), 0);
+}
+
+int main(int argc, char **argv) {
+  if (job_take_options(argc, argv) > 1) cmocka_set_test_filter(argv[1]);
+  CHECK(getenv("IN_GUEST"), "run this under test/network/in-guest");
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(all_of_a_hosts_nics_carry_traffic),
+      cmocka_unit_test(a_named_nic_carries_it_all),
+      cmocka_unit_test(settings_and_dead_ports_lead_to_tcp),
+      cmocka_unit_test(a_killed_rank_is_named),
+      cmocka_unit_test(a_port_that_leads_nowhere_is_an_error),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
