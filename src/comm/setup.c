@@ -21,12 +21,19 @@ struct setup {
   struct cause outcome;
 };
 
-static ncclResult_t check_wanted(void *context) {
-  struct setup *setup = context;
+static ncclResult_t check_not_called_off(const struct setup *setup) {
   struct ncclComm *comm = setup->comm, *parent = setup->origin.parent;
   if (comm->ending != COMM_LIVES || (parent && parent->ending == COMM_ABORTED))
     return fail(ncclInvalidUsage, "the communicator was aborted during set-up");
-  if (setup->cancelled) return fail(ncclInvalidUsage, "set-up was given up, as another call failed");
+  return setup->cancelled ? fail(ncclInvalidUsage, "set-up was given up, as another call failed")
+                          : ncclSuccess;
+}
+
+static ncclResult_t check_wanted(void *context) {
+  struct setup *setup = context;
+  struct ncclComm *comm = setup->comm;
+  /* Peers would take ncclInvalidUsage for a mistake that they share, and this code for a remote error. */
+  if (check_not_called_off(setup) != ncclSuccess) return ncclInternalError;
   if (!comm->control) return ncclSuccess;
   struct cause cause;
   return control_cause(comm->control, &cause) ? fail_with_cause(&cause) : control_check(comm->control);
@@ -101,7 +108,7 @@ static ncclResult_t equip(struct ncclComm *comm, const struct patience *patience
   batch->job = control_card(comm->control, 0)->address.token;
   batch->crowded = census.crowded;
 
-  struct health_setup watched = {comm->control, comm->transport.board, comm->config.name,
+  struct health_setup watched = {comm->control, comm->transport.board, comm->config.name, comm->world->key,
                                  comm->settings.timeout};
   TRY(health_start(&watched, &comm->health));
   if (census_needs_network(&census)) TRY(open_network(comm, &census));
@@ -118,6 +125,7 @@ static ncclResult_t set_up(struct setup *setup) {
   if (!control) return ncclSuccess;
   comm->control = control;
   ncclResult_t result = equip(comm, &patience);
+  if (result != ncclSuccess && comm->health && comm->ending == COMM_ABORTED) health_abort(comm->health);
   return result == ncclSuccess ? result : rendezvous_give_up(control, result);
 }
 
@@ -129,6 +137,7 @@ static void *run(void *argument) {
   struct setup *setup = argument;
   struct ncclComm *comm = setup->comm, *parent = setup->origin.parent;
   ncclResult_t result = set_up(setup);
+  if (result != ncclSuccess && check_not_called_off(setup) != ncclSuccess) result = ncclInvalidUsage;
   if (result != ncclSuccess) {
     comm->setup_failure = setup->outcome = cause_of_error(result, -1);
     if (!setup->awaited && comm->ending == COMM_LIVES) log_alert("set-up failed: %s", error_text());

@@ -13,8 +13,10 @@ struct block {
   __attribute__((aligned(16))) uint64_t program[STAGED_PROGRAM_BYTES / 8];
 };
 
-PORT_FN void spoil(uint8_t *output, uint64_t bytes) {
-  for (uint64_t at = port_lane(); at < bytes; at += PORT_LANES) output[at] = 0xff;
+/* The gaps between a view's runs are not the operation's to write. */
+PORT_FN void spoil(uint8_t *output, struct view view, uint64_t bytes) {
+  for (uint64_t at = port_lane(); at < bytes; at += PORT_LANES)
+    output[view.offset + (ENGINE_STRIDES ? view_shift(&view, at, at) : at)] = 0xff;
 }
 
 /* A replay has no call that could return an error, so a failed launch must not leave plausible results. */
@@ -22,10 +24,11 @@ PORT_FN void spoil_outputs(const struct engine *engine) {
   for (uint32_t index = 0; index < engine->program->op_count; index++) {
     const struct op *op = &engine->ops[index];
     const struct script *script = (const struct script *)(engine->script_base + op->script);
-    spoil(op->output, op->output_bytes);
+    struct view whole = {0, 0, 0};
+    spoil(op->output, whole, op->output_bytes);
     const struct part *parts = script_parts(script) + script->first_output_part;
     for (uint32_t part = 0; part < script->part_count; part++)
-      spoil(op->output + parts[part].output.offset, parts[part].bytes);
+      spoil(op->output, parts[part].output, parts[part].bytes);
   }
 }
 

@@ -71,7 +71,8 @@ static void show_cause(void *context) {
   struct health *health = context;
   monitor_lock(&health->monitor);
   if (health->own.code == ncclSuccess) control_cause(health->setup.control, &health->own);
-  health_warn(health, "the communicator has failed: ", health->own.text);
+  bool own_abort = health->mode == RANK_ABORTED && health->own.culprit == (int32_t)health->rank;
+  if (!own_abort) health_warn(health, "the communicator has failed: ", health->own.text);
   health->settled = true;
   monitor_notify(&health->monitor);
   monitor_unlock(&health->monitor);

@@ -14,6 +14,7 @@ struct health_setup {
   struct control *control;
   struct board *board; /* the host's address; the peers' entries follow it */
   const char *name;    /* the user's for the communicator, or ""; it outlives the health */
+  uint64_t world;      /* the key of the team of all ranks */
   int64_t timeout;     /* TUTTI_TIMEOUT, or 0 */
 };
 

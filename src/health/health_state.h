@@ -19,7 +19,11 @@ struct watch {
   uint64_t stalls[MAX_CHANNELS];
   int64_t looked_at, next_probe;
   uint32_t next_peer; /* where the search for awaited peers starts, so that each gets its turn */
-  bool warned, warned_of_blindness, holds_lines;
+  uint32_t called;    /* ranks so far, in the roll call */
+  int absentee;       /* one that the roll call found gone, or -1 */
+  bool roll_is_stuck; /* a rank was silent in this wait, and more calls would fill its backlog */
+  bool warned, warned_of_shortage, holds_lines;
+  bool is_short; /* of descriptors or memory, so that it could not ask */
   struct peer_record *peers;
 };
 
@@ -53,6 +57,10 @@ ncclResult_t watch_init(struct health *health);
 void watch_free(struct health *health);
 /* Looks at an engine that may be waiting. Returns when to look next. */
 int64_t watch_engine(struct health *health);
+void watch_conclude_gone(struct health *health, uint32_t rank, struct side ours);
+/* `answers` are from the peers that `entry`, which may be NULL, waits for. */
+void roll_call_turn(struct health *health, const struct history_entry *entry, const struct answer *answers,
+                    uint32_t count);
 /* Concludes from the engine's fault. */
 void watch_explain_fault(struct health *health);
 

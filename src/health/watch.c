@@ -27,6 +27,7 @@ ncclResult_t watch_init(struct health *health) {
   health->watch.peers = calloc(health->size, sizeof *health->watch.peers);
   if (!health->watch.peers) return fail_memory();
   for (uint32_t rank = 0; rank < health->size; rank++) health->watch.peers[rank].line = -1;
+  health->watch.absentee = -1;
   return ncclSuccess;
 }
 
@@ -127,24 +128,34 @@ static void take_answer(struct health *health, const struct history *ours, struc
     peer->left_at = 0;
 }
 
+/* A shortage of descriptors may pass, so it only gets a warning, unless it keeps out a peer's first data. */
+static void note_shortage(struct health *health, uint32_t rank) {
+  struct control *control = health->setup.control;
+  bool is_remote = control_card(control, rank)->host != control_card(control, health->rank)->host;
+  if (is_remote && clock_now() - health->waits_since > SECOND && has_drained(health, rank) &&
+      control_check(control) != ncclSuccess)
+    health_fail(health, ncclSystemError, -1);
+  else if (!health->watch.warned_of_shortage)
+    health_warn(health, "cannot watch its peers for now: ", error_text());
+  health->watch.warned_of_shortage = true;
+}
+
 /* A stopped rank is not asked again and again: the connections would fill its backlog, and then it would look
  * like a host that is down. */
-static void ask(struct health *health, struct awaited awaited) {
-  uint32_t count = 0;
-  for (uint32_t i = 0; i < awaited.count; i++)
-    if (!line_is_silent(&health->watch.peers[awaited.ranks[i]].line))
-      awaited.ranks[count++] = awaited.ranks[i];
+static void ask(struct health *health, const struct awaited *awaited) {
+  uint32_t ranks[MAX_CALLS], count = 0;
+  for (uint32_t i = 0; i < awaited->count; i++)
+    if (!line_is_silent(&health->watch.peers[awaited->ranks[i]].line)) ranks[count++] = awaited->ranks[i];
   struct answer *answers;
   struct patience patience = {PROBE_PATIENCE, health_check_alert, health};
-  ncclResult_t result = status_ask(health->setup.control, awaited.ranks, count, &patience, &answers);
-  if (result == ncclSystemError && !health->watch.warned_of_blindness) {
-    health_warn(health, "a peer's failure would go unnoticed for now: ", error_text());
-    health->watch.warned_of_blindness = true;
-  }
+  ncclResult_t result = status_ask(health->setup.control, ranks, count, &patience, &answers);
+  health->watch.is_short = result == ncclSystemError;
+  if (health->watch.is_short) note_shortage(health, awaited->ranks[0]);
   if (result != ncclSuccess) return;
   struct history ours;
   history_read(health->setup.board, &ours);
   for (uint32_t i = 0; i < count; i++) take_answer(health, &ours, &answers[i]);
+  roll_call_turn(health, history_find(&ours, health->rank, awaited->ranks[0], awaited->mark), answers, count);
   answers_free(answers, count);
 }
 
@@ -157,7 +168,7 @@ static void probe(struct health *health, int64_t now, int64_t deadline) {
 
   int64_t waited = now - health->waits_since;
   health->watch.next_probe = now + MIN(MAX(waited / 4, IDLE_TICK), LONGEST_PROBE_INTERVAL);
-  if (now + PROBE_PATIENCE <= deadline) ask(health, awaited); /* else the survey is about to */
+  if (now + PROBE_PATIENCE <= deadline) ask(health, &awaited); /* else the survey is about to */
 }
 
 static void report_stall(struct health *health, int64_t waited, bool time_is_up) {
@@ -171,7 +182,7 @@ static void report_stall(struct health *health, int64_t waited, bool time_is_up)
     health->watch.warned = true;
   } else if (look_at_stalls(health, clock_now()) == health->waits_since) {
     error_set("timed out on rank %u: %s", health->rank, sentence);
-    health_conclude(health, ncclRemoteError, culprit);
+    health_fail(health, health->watch.is_short ? ncclSystemError : ncclRemoteError, culprit);
   } else {
     health->watch.looked_at = 0; /* it has moved on, which the next look must see too */
   }
@@ -186,6 +197,7 @@ int64_t watch_engine(struct health *health) {
     monitor_unlock(&health->monitor);
     if (since) collect_awaited(health, 0); /* the marks may be from earlier waits */
     drop_lines(health);
+    health->watch.roll_is_stuck = health->watch.is_short = false;
     health->watch.next_probe = 0;
     return now + (since ? WAITING_TICK : IDLE_TICK);
   }
@@ -217,28 +229,33 @@ static void explain_mismatch(struct health *health, struct side theirs, struct s
   health_conclude(health, ncclInvalidUsage, -1);
 }
 
+static void conclude_about(struct health *health, ncclResult_t code, int culprit, struct side ours) {
+  char operation[160];
+  struct text text = text_over(operation, sizeof operation);
+  describe_operation(&text, ours);
+  health_conclude(health, fail(code, "%s %s", error_text(), operation), culprit);
+}
+
+void watch_conclude_gone(struct health *health, uint32_t rank, struct side ours) {
+  bool revoked = health->watch.peers[rank].mode == RANK_REVOKED;
+  error_set("rank %u %s, and rank %u needs it for", rank,
+            revoked ? "has revoked the communicator" : "is gone (it exited, was killed or aborted)",
+            ours.rank);
+  conclude_about(health, ncclRemoteError, revoked ? -1 : (int)rank, ours);
+}
+
 void watch_explain_fault(struct health *health) {
   const struct board *board = health->setup.board;
   uint32_t peer = (uint32_t)(board->fault_peer % health->size);
   struct side ours = {health->rank, peer, board->fault_ours};
-  if (port_load(&board->fault_kind) == FAULT_MISMATCH) {
+  uint64_t kind = port_load(&board->fault_kind);
+  if (kind == FAULT_MISMATCH) {
     explain_mismatch(health, (struct side){peer, health->rank, board->fault_theirs}, ours);
-    return;
-  }
-  char operation[160];
-  struct text text = text_over(operation, sizeof operation);
-  describe_operation(&text, ours);
-  if (port_load(&board->fault_kind) == FAULT_COUNT) {
-    error_set("the count in device memory, %" PRIu64 ", is over the maximum of %s", board->fault_theirs.call,
-              operation);
-    health_conclude(health, ncclInvalidUsage, -1);
-  } else if (health->watch.peers[peer].mode == RANK_REVOKED) {
-    error_set("rank %u has revoked the communicator, and rank %u needs it for %s", peer, ours.rank,
-              operation);
-    health_conclude(health, ncclRemoteError, -1);
+  } else if (kind == FAULT_COUNT) {
+    error_set("rank %u's count in device memory, %" PRIu64 ", is over the maximum of", ours.rank,
+              board->fault_theirs.call);
+    conclude_about(health, ncclInvalidUsage, -1, ours);
   } else {
-    error_set("rank %u is gone (it exited, was killed or aborted), and rank %u needs it for %s", peer,
-              ours.rank, operation);
-    health_conclude(health, ncclRemoteError, (int)peer);
+    watch_conclude_gone(health, peer, ours);
   }
 }

@@ -1,0 +1,57 @@
+/* A rank that waits for a slow peer may never look at a dead one, as its plan does not link it with all
+ * ranks. So it calls the roll, a few ranks at a time. A rank that is gone might have finished first, but not
+ * in an operation that needs every rank's data while one of them has not even started it. */
+#include "health/health_state.h"
+
+#include "base/util.h"
+#include "device/signature.h"
+
+#include <stdlib.h>
+
+enum { RANKS_PER_TURN = 16 };
+
+static bool needs_all_ranks(const struct health *health, const struct history_entry *entry) {
+  uint32_t kind = signature_kind(entry->signature);
+  return entry->team == health->setup.world && (kind == CALL_ALL_REDUCE || kind == CALL_REDUCE_SCATTER ||
+                                                kind == CALL_ALL_GATHER || kind == CALL_ALL_TO_ALL);
+}
+
+static bool has_yet_to_start(const struct answer *answer, const struct history_entry *entry) {
+  const struct history *history = &answer->status.history;
+  for (uint64_t i = history->count; i-- > 0;)
+    if (history->entries[i].team == entry->team)
+      return (int32_t)(signature_number(entry->signature) - signature_number(history->entries[i].signature)) >
+             0;
+  return answer->outcome == OUTCOME_ANSWERED && history->count < HISTORY_RING;
+}
+
+static void call_some(struct health *health) {
+  struct watch *watch = &health->watch;
+  struct call calls[RANKS_PER_TURN];
+  uint32_t ranks[RANKS_PER_TURN], count = MIN(health->size - 1, RANKS_PER_TURN);
+  for (uint32_t i = 0; i < count; i++) {
+    ranks[i] = (health->rank + 1 + watch->called++ % (health->size - 1)) % health->size;
+    calls[i] = control_call(health->setup.control, ranks[i], REQUEST_PING, NULL, 0);
+  }
+  if (calls_make(calls, count, &(struct patience){PROBE_PATIENCE, health_check_alert, health}) != ncclSuccess)
+    return;
+  for (uint32_t i = 0; i < count; i++) {
+    if (calls[i].outcome == OUTCOME_GONE && watch->absentee < 0) watch->absentee = (int)ranks[i];
+    watch->roll_is_stuck |= calls[i].outcome == OUTCOME_SILENT;
+    free(calls[i].reply);
+  }
+}
+
+/* The verdict waits for the next turn: only an answer that came after the absence was seen proves anything.
+ */
+void roll_call_turn(struct health *health, const struct history_entry *entry, const struct answer *answers,
+                    uint32_t count) {
+  bool one_is_behind = false;
+  for (uint32_t i = 0; entry && needs_all_ranks(health, entry) && i < count; i++)
+    one_is_behind |= has_yet_to_start(&answers[i], entry);
+  if (!one_is_behind) return;
+  if (health->watch.absentee >= 0)
+    watch_conclude_gone(health, (uint32_t)health->watch.absentee, history_side(entry, health->rank));
+  else if (!health->watch.roll_is_stuck)
+    call_some(health);
+}
