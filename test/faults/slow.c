@@ -1,0 +1,81 @@
+/* Cases that take a minute, or gigabytes of address space. */
+#include "faults/faults.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static void a_long_wait_is_cheap_and_warns_once(struct rank *rank) {
+  warm_up(rank);
+  int64_t began = clock_now(), used = processor_time();
+  if (is_victim(rank)) stop_self(63 * SECOND);
+  CHECK_NCCL(try_sum(rank, TINY));
+  if (is_victim(rank)) return;
+  double share = (double)(processor_time() - used) / (double)(clock_now() - began);
+  fprintf(stderr, "used %.1f%% of a core\n", 100 * share);
+  EXPECT(share < 0.1);
+  EXPECT(count_printed(rank, "Tutti") == 1);
+  EXPECT(count_printed(rank, victim_who(rank, " does not answer")) == 1);
+}
+
+/* No power of two is a multiple of it, so an offset that wraps lands on other bytes. */
+#define PERIOD (3 * MIB)
+
+/* A buffer that shows the same memory again and again, but for its last period. */
+static uint8_t *map_repeating(size_t periods) {
+  uint8_t *buffer =
+      mmap(NULL, periods * PERIOD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  int file = memfd_create("repeating", MFD_CLOEXEC);
+  EXPECT(buffer != MAP_FAILED && file >= 0 && ftruncate(file, 2 * PERIOD) == 0);
+  for (size_t period = 0; period < periods; period++)
+    EXPECT(mmap(buffer + period * PERIOD, PERIOD, PROT_READ | PROT_WRITE,
+                MAP_SHARED | MAP_FIXED | MAP_POPULATE, file,
+                period + 1 < periods ? 0 : PERIOD) != MAP_FAILED);
+  close(file);
+  return buffer;
+}
+
+static uint8_t input_byte(int rank, size_t at) { return (uint8_t)random_at(rank, at); }
+
+static void counts_past_32_bits(struct rank *rank) {
+  size_t periods = ((size_t)1 << 32) / PERIOD + 2, last = (periods - 1) * PERIOD, count = periods * PERIOD;
+  uint8_t *input = map_repeating(periods), *output = map_repeating(periods);
+  for (size_t at = 0; at < 2 * PERIOD; at++) input[last - PERIOD + at] = input_byte(rank->index, at);
+  CHECK_NCCL(ncclAllReduce(input, output, count - 1, ncclUint8, ncclSum, rank->comm, NULL));
+  for (size_t at = 0; at < 2 * PERIOD - 1; at++)
+    EXPECT(output[last - PERIOD + at] == (uint8_t)(input_byte(0, at) + input_byte(1, at)));
+  EXPECT(output[count - 1] == 0);
+
+  CHECK_NCCL(rank->index ? ncclRecv(output, count, ncclUint8, 0, rank->comm, NULL)
+                         : ncclSend(input, count, ncclUint8, 1, rank->comm, NULL));
+  for (size_t at = 0; rank->index && at < 2 * PERIOD; at++)
+    EXPECT(output[last - PERIOD + at] == input_byte(0, at));
+}
+
+static void the_longest_group_runs_and_a_longer_is_refused(struct rank *rank) {
+  enum { MOST_CALLS = 1 << 20 };
+  int32_t *values = workspace_take(rank, MOST_CALLS * sizeof *values);
+  for (int too_long = 0; too_long < 2; too_long++) {
+    for (int call = 0; call < MOST_CALLS; call++) values[call] = rank->index ? -1 : call;
+    CHECK_NCCL(ncclGroupStart());
+    for (int call = 0; call < MOST_CALLS; call++)
+      CHECK_NCCL(ncclBcast(&values[call], 1, ncclInt32, 0, rank->comm, NULL));
+    if (too_long) {
+      REFUSED(ncclBcast(values, 1, ncclInt32, 0, rank->comm, NULL), ncclInvalidUsage,
+              "at most 1048576 calls");
+      REFUSED(ncclGroupEnd(), ncclInvalidUsage, "nothing in the group ran");
+    } else {
+      CHECK_NCCL(ncclGroupEnd());
+      for (int call = 0; call < MOST_CALLS; call++) EXPECT(values[call] == call);
+    }
+  }
+  prove(rank);
+}
+
+const struct fault slow_faults[] = {
+    FAULT(a_long_wait_is_cheap_and_warns_once, 3, 1, NEEDS_CPUS),
+    FAULT(counts_past_32_bits, 2, .needs = NEEDS_CPUS),
+    FAULT(the_longest_group_runs_and_a_longer_is_refused, 2, .needs = NEEDS_CPUS | NEEDS_ONE_HOST),
+    {0},
+};
