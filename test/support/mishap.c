@@ -15,7 +15,9 @@ ncclResult_t outcome_of(const struct rank *rank, ncclResult_t issued) {
   runtime_synchronize(rank->runtime, rank->stream);
   if (issued != ncclSuccess || runtime_platform(rank->runtime) == tuttiPlatformCpu) return issued;
   ncclResult_t state = ncclSuccess, asked = ncclCommGetAsyncError(rank->comm, &state);
-  return asked == ncclSuccess ? state : asked;
+  if (asked != ncclSuccess || state != ncclSuccess) return asked == ncclSuccess ? state : asked;
+  /* A revoke cuts operations short and is no failure, so only a call shows it. */
+  return ncclAllReduce(NULL, NULL, 0, ncclInt8, ncclSum, rank->comm, rank->stream);
 }
 
 static ncclResult_t check_and_clear(struct rank *rank, ncclResult_t issued) {
