@@ -35,6 +35,9 @@ static const struct subject {
     {"library", library_scenarios, false},
     {"settings", setting_scenarios, false},
     {"counts", count_scenarios, true},
+    {"workers", worker_scenarios, true},
+    {"reshard", reshard_scenarios, true},
+    {"prepared", prepared_scenarios, true},
 };
 
 struct effort effort = {.thinning = 1, .most_bytes = 4 * MIB};

@@ -142,7 +142,9 @@ static ncclResult_t issue(struct staged *staged) {
     if (created != ncclSuccess) return created;
     explicit_bzero(&scalar, sizeof scalar);
   }
-  ncclResult_t result = call_issue(call, rank->count, rank->index, &buffers, op, rank->comm, rank->stream);
+  ncclResult_t result = staged->trial.issue ? staged->trial.issue(rank, &staged->trial, &buffers, op)
+                                            : call_issue(call, rank->count, rank->index, &buffers, op,
+                                                         rank->comm, rank->stream);
   ncclResult_t destroyed = call->op == OP_PREMULSUM ? ncclRedOpDestroy(op, rank->comm) : ncclSuccess;
   return result == ncclSuccess ? destroyed : result;
 }

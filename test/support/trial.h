@@ -13,6 +13,10 @@ struct trial {
   bool in_place;                    /* ignored where the call cannot be */
   bool device_scalar;               /* for OP_PREMULSUM */
   unsigned input_skew, output_skew; /* bytes past an aligned address, below 64 */
+  /* If set, makes the call in place of call_issue. */
+  ncclResult_t (*issue)(const struct rank *rank, const struct trial *trial,
+                        const struct call_buffers *buffers, ncclRedOp_t op);
+  const void *context; /* for that */
 };
 
 /* Allocating can wait for other ranks' kernels, so it is done once, before any runs. It ends with the

@@ -1,0 +1,212 @@
+/* tuttiReshardQuery, against the table of collectives, the plans of all members, and what queues carried. */
+#include "comm/comm.h"
+#include "layers/tensor.h"
+#include "plan/reshard.h"
+
+#include "support/unit_assert.h"
+
+static tuttiLayout_t on(const int *ranks, int count, tuttiPlacement_t placement, int axis) {
+  return (tuttiLayout_t){ranks, count, placement, ncclSum, axis, NULL};
+}
+
+static const int ranks[] = {0, 1, 2, 3, 4, 5, 6, 7};
+static const size_t shape[] = {8, 12};
+#define FIRST ranks, 4
+#define SECOND ranks + 4, 4
+#define ASTRIDE ranks + 2, 4
+#define REPLICATED(mesh) on(mesh, tuttiReplicated, 0)
+#define SHARDED(mesh, axis) on(mesh, tuttiSharded, axis)
+#define PARTIAL(mesh) on(mesh, tuttiPartial, 0)
+
+static void every_change_has_its_collective_and_its_bytes(void **state) {
+  (void)state;
+  const struct {
+    tuttiLayout_t from, to;
+    tuttiReshardKind_t kind;
+    double tensors;
+  } rows[] = {{REPLICATED(FIRST), REPLICATED(FIRST), tuttiReshardNone, 0},
+              {REPLICATED(FIRST), on(ranks, 2, tuttiReplicated, 0), tuttiReshardNone, 0},
+              {SHARDED(FIRST, 1), SHARDED(FIRST, 1), tuttiReshardNone, 0},
+              {PARTIAL(FIRST), PARTIAL(FIRST), tuttiReshardNone, 0},
+              {REPLICATED(FIRST), REPLICATED(ASTRIDE), tuttiReshardBroadcast, 2},
+              {SHARDED(FIRST, 1), REPLICATED(FIRST), tuttiReshardAllGather, 3},
+              {SHARDED(FIRST, 0), REPLICATED(SECOND), tuttiReshardGather, 4},
+              {REPLICATED(FIRST), SHARDED(FIRST, 1), tuttiReshardSlice, 0},
+              {REPLICATED(FIRST), SHARDED(ASTRIDE, 0), tuttiReshardScatter, 0.5},
+              {SHARDED(FIRST, 0), SHARDED(SECOND, 0), tuttiReshardSendRecv, 1},
+              {SHARDED(FIRST, 0), on(ranks, 2, tuttiSharded, 0), tuttiReshardSendRecv, 0.75},
+              {SHARDED(FIRST, 0), SHARDED(FIRST, 1), tuttiReshardAlltoAll, 0.75},
+              {PARTIAL(FIRST), REPLICATED(FIRST), tuttiReshardAllReduce, 6},
+              {PARTIAL(FIRST), REPLICATED(SECOND), tuttiReshardReduce, 7},
+              {PARTIAL(FIRST), SHARDED(FIRST, 1), tuttiReshardReduceScatter, 3},
+              {PARTIAL(FIRST), PARTIAL(SECOND), tuttiReshardSendRecv, 4}};
+  for (size_t row = 0; row < sizeof rows / sizeof *rows; row++) {
+    tuttiReshardKind_t kind;
+    size_t bytes;
+    assert_int_equal(tuttiReshardQuery(shape, 2, ncclFloat32, &rows[row].from, &rows[row].to, &kind, &bytes),
+                     0);
+    if (kind != rows[row].kind || bytes != (size_t)(rows[row].tensors * 8 * 12 * 4))
+      fail_msg("row %zu gives kind %d and %zu bytes", row, kind, bytes);
+  }
+}
+
+static void refuse(const size_t *lengths, int dimensions, tuttiLayout_t from, tuttiLayout_t to,
+                   const char *words) {
+  assert_int_equal(tuttiReshardQuery(lengths, dimensions, ncclInt8, &from, &to, NULL, NULL),
+                   ncclInvalidArgument);
+  assert_occurs(ncclGetLastError(NULL), words, 1);
+}
+
+static void bad_arguments_are_named(void **state) {
+  (void)state;
+  tuttiLayout_t good = SHARDED(FIRST, 0), bad = good;
+  refuse(NULL, 2, good, good, "shape is NULL");
+  refuse(shape, -1, good, good, "nDims");
+  refuse((size_t[]){1 << 24, 1 << 24}, 2, good, good, "2^48");
+  refuse((size_t[]){0, SIZE_MAX, SIZE_MAX}, 3, good, good, "2^48");
+  refuse(shape, 2, SHARDED(FIRST, 2), good, "from->axis");
+  refuse(shape, 2, good, SHARDED(FIRST, -1), "to->axis");
+  refuse(shape, 2, good, on(FIRST, (tuttiPlacement_t)3, 0), "to->placement");
+  refuse(shape, 2, on(ranks, 0, tuttiReplicated, 0), good, "from->nRanks");
+  refuse(shape, 2, on(NULL, 1, tuttiReplicated, 0), good, "from->ranks is NULL");
+  refuse(shape, 2, on((int[]){0, -1}, 2, tuttiReplicated, 0), good, "from->ranks[1] is -1");
+  refuse(shape, 2, good, on((int[]){5, 1, 5}, 3, tuttiReplicated, 0), "to->ranks holds 5 twice");
+  refuse(shape, 2, good, PARTIAL(FIRST), "to is partial");
+  bad.lengths = (size_t[]){2, 2, 2, 1};
+  refuse(shape, 2, good, bad, "to->lengths");
+  bad.lengths = (size_t[]){SIZE_MAX, 9, 0, 0};
+  refuse(shape, 2, bad, good, "from->lengths");
+  bad = PARTIAL(FIRST), bad.op = ncclNumOps;
+  refuse(shape, 2, bad, good, "from->op");
+}
+
+/* Only a Reduce may send more than is missing, to share its folds, and then at most one tensor more. */
+static size_t promised_bytes(const struct tensor *tensor) {
+  tuttiReshardKind_t kind;
+  size_t bytes, missing = tensor_missing_bytes(tensor);
+  assert_int_equal(tuttiReshardQuery(TENSOR_ARGUMENTS(tensor), &kind, &bytes), ncclSuccess);
+  size_t detour = kind == tuttiReshardReduce ? tensor->elements * tensor->element_bytes : 0;
+  if (bytes < missing || bytes > missing + detour || !bytes != (kind <= tuttiReshardSlice))
+    fail_msg("kind %d sends %zu bytes where %zu are missing: %s", kind, bytes, missing,
+             tensor_describe(tensor));
+  return bytes;
+}
+
+/* ---- Plans, on any hosts ---- */
+
+/* With chunks of one byte. */
+static uint64_t planned_bytes(const struct plan *plan, uint32_t member, bool sending) {
+  uint64_t total = 0, slices = plan->script.slices;
+  for (const struct step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+    uint64_t bytes = (plan->parts[step->part].bytes + slices - 1 - step->slice) / slices;
+    for (uint32_t end = 0; end < (uint32_t)step->source_count + step->target_count; end++) {
+      const struct plan_link *link = step->ends[end] == USER_BUFFER ? NULL : &plan->links[step->ends[end]];
+      if (link && link->peer != member && link->sending == sending) total += bytes;
+    }
+  }
+  return total;
+}
+
+static void check_plans(const struct tensor *tensor, uint32_t hosts) {
+  struct reshard reshard;
+  struct member members[TENSOR_RANKS] = {0};
+  struct layout *team;
+  uint64_t sent = 0, received = 0, longest;
+  assert_int_equal(
+      reshard_describe(&(struct reshard_request){TENSOR_ARGUMENTS(tensor), TENSOR_RANKS}, &reshard), 0);
+  for (uint32_t member = 0; member < reshard.members; member++)
+    members[member] = (struct member){member * member / 7 % hosts, member % 3 == 0};
+  assert_int_equal(layout_create(members, reshard.members, &(struct plan_facts){0}, &team), ncclSuccess);
+  for (uint32_t member = 0; member < reshard.members; member++) {
+    struct plan plan;
+    assert_int_equal(plan_reshard(&reshard, team, member, &plan, &longest), ncclSuccess);
+    for (uint32_t part = 0; part < plan.script.first_output_part; part++)
+      assert_true(plan.parts[part].bytes <= longest);
+    sent += planned_bytes(&plan, member, true);
+    received += planned_bytes(&plan, member, false);
+    plan_free(&plan);
+  }
+  layout_destroy(team);
+  reshard_free(&reshard);
+  if (sent != promised_bytes(tensor) || received != sent)
+    fail_msg("on %u hosts the plans send %zu bytes: %s", hosts, (size_t)sent, tensor_describe(tensor));
+}
+
+static void plans_send_the_promised_bytes_on_any_hosts(void **state) {
+  (void)state;
+  for (uint32_t seed = 1; seed <= 300; seed++) {
+    struct tensor tensor;
+    tensor_draw(&tensor, seed, seed % 20 ? 2 + seed % 23 : 150, seed % 7 ? 4096 : 1 << 17, ncclNumTypes);
+    check_plans(&tensor, 1 + seed % 11);
+  }
+}
+
+/* ---- Queues ---- */
+
+enum { RANKS = 10, MOST_BYTES = 1 << 17 };
+
+/* Adds up the lengths in the flags of the slots that peers have filled since the last look. */
+static size_t read_queues(ncclComm_t comm, uint64_t seen[RANKS][LANES]) {
+  const struct geometry *geometry = &comm->facts.geometry;
+  size_t bytes = 0;
+  assert_int_equal(geometry->channels, 1);
+  for (uint32_t queue = 0; queue < RANKS * LANES; queue++) {
+    uint32_t peer = queue / LANES, lane = queue % LANES;
+    struct link link;
+    assert_int_equal(transport_queue(&comm->transport, peer, lane, false, &link), ncclSuccess);
+    for (uint64_t *next = &seen[peer][lane]; peer != comm->rank; ++*next) {
+      uint64_t flag = link.headers[slot_index(geometry, 0, *next)].flag;
+      if (flag < slot_flag(*next, 0)) break;
+      assert_true(flag_announces(flag, *next));
+      bytes += flag_bytes(flag);
+    }
+  }
+  return bytes;
+}
+
+static struct observer {
+  ncclComm_t comms[RANKS];
+  uint64_t seen[RANKS][RANKS][LANES];
+  size_t bytes;
+} observer;
+
+/* Stands in for a network, which the CPU platform polls between passes: before any slot is reused. */
+static bool observe(void *unused) {
+  (void)unused;
+  for (int rank = 0; rank < RANKS; rank++)
+    observer.bytes += read_queues(observer.comms[rank], observer.seen[rank]);
+  return false;
+}
+
+static void queues_carry_the_promised_bytes(void **state) {
+  (void)state;
+  static char inputs[RANKS][MOST_BYTES], outputs[RANKS][MOST_BYTES];
+  assert_int_equal(tuttiSetPlatform(tuttiPlatformCpu), ncclSuccess);
+  assert_int_equal(ncclCommInitAll(observer.comms, RANKS, NULL), ncclSuccess);
+  for (int rank = 0; rank < RANKS; rank++) observer.comms[rank]->agenda.batch.poller.poll = observe;
+  for (uint32_t seed = 1000; seed < 1200; seed++) {
+    struct tensor tensor;
+    tensor_draw(&tensor, seed, RANKS, seed % 3 ? 4096 : MOST_BYTES, ncclNumTypes);
+    assert_int_equal(ncclGroupStart(), ncclSuccess);
+    for (int rank = 0; rank < RANKS; rank++)
+      if (tensor_involves(&tensor, rank))
+        tuttiReshard(inputs[rank], outputs[rank], TENSOR_ARGUMENTS(&tensor), observer.comms[rank], NULL);
+    observer.bytes = 0;
+    assert_int_equal(ncclGroupEnd(), ncclSuccess);
+    observe(NULL);
+    if (observer.bytes != promised_bytes(&tensor))
+      fail_msg("the queues carried %zu bytes: %s", observer.bytes, tensor_describe(&tensor));
+  }
+  for (int rank = 0; rank < RANKS; rank++)
+    assert_int_equal(ncclCommDestroy(observer.comms[rank]), ncclSuccess);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(every_change_has_its_collective_and_its_bytes),
+      cmocka_unit_test(bad_arguments_are_named),
+      cmocka_unit_test(plans_send_the_promised_bytes_on_any_hosts),
+      cmocka_unit_test(queues_carry_the_promised_bytes),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
