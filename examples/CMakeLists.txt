@@ -19,3 +19,6 @@ function(example name)
 endfunction()
 
 example(all_reduce)
+example(groups)
+example(prepared)
+example(reshard)

@@ -68,6 +68,7 @@ static ncclResult_t create(tuttiCall_t *call, const tuttiCallConfig_t *config, n
   struct tuttiCall made = {.magic = CALL_MAGIC, .comm = comm};
   bool is_message = config->kind == tuttiCallSend || config->kind == tuttiCallRecv;
   TRY((is_message ? prepare_message : prepare_collective)(&made, config));
+  TRY(agenda_reserve(&comm->agenda));
   *call = malloc(sizeof made);
   if (!*call) return fail_memory();
   **call = made;

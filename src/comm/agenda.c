@@ -30,15 +30,19 @@ static __attribute__((cold)) void *enlarged(void *array, uint32_t *capacity, siz
   return array;
 }
 
+static ncclResult_t make_room_for_stream(struct agenda *agenda) {
+  if (agenda->batch.stream_count < agenda->stream_capacity) return ncclSuccess;
+  void **streams = enlarged(agenda->batch.streams, &agenda->stream_capacity, sizeof *streams);
+  if (!streams) return fail_memory();
+  agenda->batch.streams = streams;
+  return ncclSuccess;
+}
+
 static ncclResult_t add_stream(struct agenda *agenda, void *stream) {
   struct batch *batch = &agenda->batch;
   for (uint32_t i = batch->stream_count; i-- > 0;)
     if (batch->streams[i] == stream) return ncclSuccess;
-  if (batch->stream_count == agenda->stream_capacity) {
-    void **streams = enlarged(batch->streams, &agenda->stream_capacity, sizeof *streams);
-    if (!streams) return fail_memory();
-    batch->streams = streams;
-  }
+  TRY(make_room_for_stream(agenda));
   batch->streams[batch->stream_count++] = stream;
   return ncclSuccess;
 }
@@ -51,6 +55,12 @@ static ncclResult_t make_room_for_op(struct agenda *agenda) {
   if (!ops) return fail_memory();
   agenda->batch.ops = ops;
   return ncclSuccess;
+}
+
+ncclResult_t agenda_reserve(struct agenda *agenda) {
+  TRY(make_room_for_op(agenda));
+  TRY(make_room_for_stream(agenda));
+  return agenda->batch.device->platform->reserve(&agenda->batch);
 }
 
 ncclResult_t agenda_add(struct agenda *agenda, const struct op *op, uint32_t track_index, void *stream) {

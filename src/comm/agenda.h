@@ -28,6 +28,8 @@ struct agenda {
 ncclResult_t agenda_init(struct agenda *agenda, uint32_t ranks);
 void agenda_free(struct agenda *agenda);
 
+/* Allocates now what a group of one op would. */
+ncclResult_t agenda_reserve(struct agenda *agenda);
 ncclResult_t agenda_add(struct agenda *agenda, const struct op *op, uint32_t track, void *stream);
 /* Completes the program. Fails if the rank's messages to itself do not pair up. */
 ncclResult_t agenda_seal(struct agenda *agenda, uint32_t rank);

@@ -19,6 +19,7 @@ struct cpu_device {
   const struct loops *loops;
 };
 
+ncclResult_t cpu_reserve(struct batch *batch);
 ncclResult_t cpu_run(struct batch **batches, uint32_t count);
 /* These run short ops of one rank to their end. They return false, having done nothing, for any others. */
 bool cpu_sprint_op(struct batch *batch, const struct op *op);

@@ -34,15 +34,19 @@ enum { PASSES_PER_REVIEW = 1024 };
 
 static struct cpu_device *device_of(const struct batch *batch) { return (struct cpu_device *)batch->device; }
 
-static ncclResult_t provide_engines(const struct batch *batch) {
+static ncclResult_t provide_engines(const struct batch *batch, uint32_t channels) {
   struct cpu_device *cpu = device_of(batch);
-  if (cpu->engine_count >= batch->program.channels) return ncclSuccess;
-  struct engine *engines = calloc(batch->program.channels, sizeof *engines);
+  if (cpu->engine_count >= channels) return ncclSuccess;
+  struct engine *engines = calloc(channels, sizeof *engines);
   if (!engines) return fail_memory();
   free(cpu->engines);
   cpu->engines = engines;
-  cpu->engine_count = batch->program.channels;
+  cpu->engine_count = channels;
   return ncclSuccess;
+}
+
+ncclResult_t cpu_reserve(struct batch *batch) {
+  return provide_engines(batch, batch->program.memory.geometry.channels);
 }
 
 static void start(struct batch *batch) {
@@ -78,7 +82,7 @@ static void stop_job(struct batch **batches, uint32_t count, uint64_t job) {
 
 static __attribute__((noinline)) ncclResult_t run_engines(struct batch **batches, uint32_t count) {
   bool crowded = false;
-  for (uint32_t i = 0; i < count; i++) TRY(provide_engines(batches[i]));
+  for (uint32_t i = 0; i < count; i++) TRY(provide_engines(batches[i], batches[i]->program.channels));
   for (uint32_t i = 0; i < count; i++) {
     start(batches[i]);
     crowded |= batches[i]->crowded;

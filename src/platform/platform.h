@@ -96,6 +96,8 @@ struct platform {
    * none. May be asked for while kernels run or a stream captures, and so is not zeroed. */
   ncclResult_t (*allocate_for_nic)(struct device *device, size_t bytes, void **memory, int *dma_buf);
 
+  /* Allocates now what running one op of the batch's rank would. */
+  ncclResult_t (*reserve)(struct batch *batch);
   /* Runs a group's batches on this platform, which come ordered by job. A GPU returns once they are launched,
    * the CPU once they have ended. */
   ncclResult_t (*run)(struct batch **batches, uint32_t count);

@@ -12,7 +12,8 @@ enum { MOST_TESTS = 1024, MOST_COUNTS = 64 };
 
 static const char usage[] = "Usage: conformance [options] [pattern...]\n"
                             "Runs the tests whose names match, such as groups or 'setup/non_blocking*'; by "
-                            "default, all but counts.\n\n"
+                            "default, all but counts,\n"
+                            "workers, reshard and prepared.\n\n"
                             "  --list              print the names and run nothing\n"
                             "  --ranks LIST        the sizes of job, where a test can take any (2,3,8)\n"
                             "  --thin N            run one case in N of each sweep (1)\n"

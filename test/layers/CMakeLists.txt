@@ -1,20 +1,23 @@
-add_library(layers_tensor OBJECT tensor.c)
-target_link_libraries(layers_tensor PUBLIC tutti_job)
-
-tutti_unit_test(layers_query query_test.c $<TARGET_OBJECTS:layers_tensor>)
+tutti_unit_test(layers_query query_test.c tensor.c)
 target_link_libraries(layers_query PRIVATE tutti_support)
 
-target_sources(conformance PRIVATE prepared.c reshard.c workers.c $<TARGET_OBJECTS:layers_tensor>)
-set(layers conformance workers reshard prepared)
-tutti_add_test(layers_cpu COMMAND ${layers} --ranks 1,3,6)
-tutti_add_test(layers_hosts COMMAND ${layers} --ranks 6 --hosts 0,1,0,2,1,0 --thin 2)
+# The other sources are subjects of the conformance program.
+set(all "workers reshard prepared")
+conformance_test(layers "${all} --ranks 1,6 --thin 2 --most-bytes 1M")
+conformance_test(layers_on_hosts "${all} --ranks 6 --hosts 0,1,0,2,1,0 --thin 4 --most-bytes 1M --seed 1")
+conformance_test(layers_every_case "${all} --ranks 3,8 --mode threads --seed 2" SLOW)
 # Trees of two levels, within a host and among hosts.
-set(deep conformance reshard/random* --thin 2)
-tutti_add_test(layers_wide COMMAND ${deep} --ranks 19 --mode one-thread)
-tutti_add_test(layers_many_hosts COMMAND ${deep} --ranks 12 --hosts 0,1,2,3,4,5,6,7,8,9)
+conformance_test(layers_wide "reshard/random* --ranks 19 --mode one-thread --thin 2" SLOW)
+conformance_test(layers_many_hosts "reshard/random* --ranks 12 --hosts 0,1,2,3,4,5,6,7,8,9 --thin 2" SLOW)
+foreach(platform ${GPUSIM_PLATFORMS})
+  conformance_test(layers_${platform} "${all} --platforms ${platform} --ranks 4 --thin 10 --most-bytes 256K" SIMULATED SLOW)
+endforeach()
 
 # Sanitizers bring their own malloc.
 if(NOT TUTTI_SANITIZE)
   tutti_job_test(layers_allocation allocation_test.c)
   target_link_libraries(layers_allocation PRIVATE ${CMAKE_DL_LIBS})
+  foreach(platform ${GPUSIM_PLATFORMS})
+    tutti_add_test(layers_allocation_${platform} SIMULATED COMMAND layers_allocation --platforms ${platform})
+  endforeach()
 endif()

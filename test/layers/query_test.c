@@ -11,8 +11,8 @@ static tuttiLayout_t on(const int *ranks, int count, tuttiPlacement_t placement,
 
 static const int ranks[] = {0, 1, 2, 3, 4, 5, 6, 7};
 static const size_t shape[] = {8, 12};
-#define FIRST ranks, 4
-#define SECOND ranks + 4, 4
+#define LOWER ranks, 4
+#define UPPER ranks + 4, 4
 #define ASTRIDE ranks + 2, 4
 #define REPLICATED(mesh) on(mesh, tuttiReplicated, 0)
 #define SHARDED(mesh, axis) on(mesh, tuttiSharded, axis)
@@ -24,22 +24,22 @@ static void every_change_has_its_collective_and_its_bytes(void **state) {
     tuttiLayout_t from, to;
     tuttiReshardKind_t kind;
     double tensors;
-  } rows[] = {{REPLICATED(FIRST), REPLICATED(FIRST), tuttiReshardNone, 0},
-              {REPLICATED(FIRST), on(ranks, 2, tuttiReplicated, 0), tuttiReshardNone, 0},
-              {SHARDED(FIRST, 1), SHARDED(FIRST, 1), tuttiReshardNone, 0},
-              {PARTIAL(FIRST), PARTIAL(FIRST), tuttiReshardNone, 0},
-              {REPLICATED(FIRST), REPLICATED(ASTRIDE), tuttiReshardBroadcast, 2},
-              {SHARDED(FIRST, 1), REPLICATED(FIRST), tuttiReshardAllGather, 3},
-              {SHARDED(FIRST, 0), REPLICATED(SECOND), tuttiReshardGather, 4},
-              {REPLICATED(FIRST), SHARDED(FIRST, 1), tuttiReshardSlice, 0},
-              {REPLICATED(FIRST), SHARDED(ASTRIDE, 0), tuttiReshardScatter, 0.5},
-              {SHARDED(FIRST, 0), SHARDED(SECOND, 0), tuttiReshardSendRecv, 1},
-              {SHARDED(FIRST, 0), on(ranks, 2, tuttiSharded, 0), tuttiReshardSendRecv, 0.75},
-              {SHARDED(FIRST, 0), SHARDED(FIRST, 1), tuttiReshardAlltoAll, 0.75},
-              {PARTIAL(FIRST), REPLICATED(FIRST), tuttiReshardAllReduce, 6},
-              {PARTIAL(FIRST), REPLICATED(SECOND), tuttiReshardReduce, 7},
-              {PARTIAL(FIRST), SHARDED(FIRST, 1), tuttiReshardReduceScatter, 3},
-              {PARTIAL(FIRST), PARTIAL(SECOND), tuttiReshardSendRecv, 4}};
+  } rows[] = {{REPLICATED(LOWER), REPLICATED(LOWER), tuttiReshardNone, 0},
+              {REPLICATED(LOWER), on(ranks, 2, tuttiReplicated, 0), tuttiReshardNone, 0},
+              {SHARDED(LOWER, 1), SHARDED(LOWER, 1), tuttiReshardNone, 0},
+              {PARTIAL(LOWER), PARTIAL(LOWER), tuttiReshardNone, 0},
+              {REPLICATED(LOWER), REPLICATED(ASTRIDE), tuttiReshardBroadcast, 2},
+              {SHARDED(LOWER, 1), REPLICATED(LOWER), tuttiReshardAllGather, 3},
+              {SHARDED(LOWER, 0), REPLICATED(UPPER), tuttiReshardGather, 4},
+              {REPLICATED(LOWER), SHARDED(LOWER, 1), tuttiReshardSlice, 0},
+              {REPLICATED(LOWER), SHARDED(ASTRIDE, 0), tuttiReshardScatter, 0.5},
+              {SHARDED(LOWER, 0), SHARDED(UPPER, 0), tuttiReshardSendRecv, 1},
+              {SHARDED(LOWER, 0), on(ranks, 2, tuttiSharded, 0), tuttiReshardSendRecv, 0.75},
+              {SHARDED(LOWER, 0), SHARDED(LOWER, 1), tuttiReshardAlltoAll, 0.75},
+              {PARTIAL(LOWER), REPLICATED(LOWER), tuttiReshardAllReduce, 6},
+              {PARTIAL(LOWER), REPLICATED(UPPER), tuttiReshardReduce, 7},
+              {PARTIAL(LOWER), SHARDED(LOWER, 1), tuttiReshardReduceScatter, 3},
+              {PARTIAL(LOWER), PARTIAL(UPPER), tuttiReshardSendRecv, 4}};
   for (size_t row = 0; row < sizeof rows / sizeof *rows; row++) {
     tuttiReshardKind_t kind;
     size_t bytes;
@@ -59,24 +59,24 @@ static void refuse(const size_t *lengths, int dimensions, tuttiLayout_t from, tu
 
 static void bad_arguments_are_named(void **state) {
   (void)state;
-  tuttiLayout_t good = SHARDED(FIRST, 0), bad = good;
+  tuttiLayout_t good = SHARDED(LOWER, 0), bad = good;
   refuse(NULL, 2, good, good, "shape is NULL");
   refuse(shape, -1, good, good, "nDims");
   refuse((size_t[]){1 << 24, 1 << 24}, 2, good, good, "2^48");
   refuse((size_t[]){0, SIZE_MAX, SIZE_MAX}, 3, good, good, "2^48");
-  refuse(shape, 2, SHARDED(FIRST, 2), good, "from->axis");
-  refuse(shape, 2, good, SHARDED(FIRST, -1), "to->axis");
-  refuse(shape, 2, good, on(FIRST, (tuttiPlacement_t)3, 0), "to->placement");
+  refuse(shape, 2, SHARDED(LOWER, 2), good, "from->axis");
+  refuse(shape, 2, good, SHARDED(LOWER, -1), "to->axis");
+  refuse(shape, 2, good, on(LOWER, (tuttiPlacement_t)3, 0), "to->placement");
   refuse(shape, 2, on(ranks, 0, tuttiReplicated, 0), good, "from->nRanks");
   refuse(shape, 2, on(NULL, 1, tuttiReplicated, 0), good, "from->ranks is NULL");
   refuse(shape, 2, on((int[]){0, -1}, 2, tuttiReplicated, 0), good, "from->ranks[1] is -1");
   refuse(shape, 2, good, on((int[]){5, 1, 5}, 3, tuttiReplicated, 0), "to->ranks holds 5 twice");
-  refuse(shape, 2, good, PARTIAL(FIRST), "to is partial");
+  refuse(shape, 2, good, PARTIAL(LOWER), "to is partial");
   bad.lengths = (size_t[]){2, 2, 2, 1};
   refuse(shape, 2, good, bad, "to->lengths");
   bad.lengths = (size_t[]){SIZE_MAX, 9, 0, 0};
   refuse(shape, 2, bad, good, "from->lengths");
-  bad = PARTIAL(FIRST), bad.op = ncclNumOps;
+  bad = PARTIAL(LOWER), bad.op = ncclNumOps;
   refuse(shape, 2, bad, good, "from->op");
 }
 

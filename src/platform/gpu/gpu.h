@@ -75,6 +75,7 @@ ncclResult_t gpu_export_arena(struct device *device, size_t bytes, void **memory
 ncclResult_t gpu_import_arena(struct device *device, const struct device_facts *owner,
                               const struct arena_handle *handle, int descriptor, void **memory);
 ncclResult_t gpu_allocate_for_nic(struct device *device, size_t bytes, void **memory, int *dma_buf);
+ncclResult_t gpu_reserve(struct batch *batch);
 ncclResult_t gpu_run(struct batch **batches, uint32_t count);
 ncclResult_t gpu_user_allocate(const struct vendor *vendor, size_t bytes, void **memory);
 ncclResult_t gpu_user_free(const struct vendor *vendor, void *memory, bool *owned);
@@ -111,6 +112,7 @@ ncclResult_t gpu_describe(const struct vendor *vendor, int ordinal, char *target
                                   .export_arena = gpu_export_arena,                                          \
                                   .import_arena = gpu_import_arena,                                          \
                                   .allocate_for_nic = gpu_allocate_for_nic,                                  \
+                                  .reserve = gpu_reserve,                                                    \
                                   .run = gpu_run,                                                            \
                                   .user_allocate = user_allocate,                                            \
                                   .user_free = user_free}

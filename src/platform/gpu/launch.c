@@ -104,6 +104,8 @@ static ncclResult_t run(struct batch **batches, uint32_t count) {
   return for_each(batches, count, launch);
 }
 
+ncclResult_t gpu_reserve(struct batch *batch) { return pack_reserve(&gpu_of(batch->device)->pack); }
+
 ncclResult_t gpu_run(struct batch **batches, uint32_t count) {
   if (count == 0) return ncclSuccess;
   const struct gpu *first = gpu_of(batches[0]->device);

@@ -36,6 +36,8 @@ static ncclResult_t clear_table(struct pack *pack, uint32_t op_count) {
   return ncclSuccess;
 }
 
+ncclResult_t pack_reserve(struct pack *pack) { return clear_table(pack, 1); }
+
 ncclResult_t pack_measure(struct pack *pack, const struct batch *batch) {
   uint32_t op_count = batch->program.op_count;
   TRY(clear_table(pack, op_count));

@@ -12,6 +12,8 @@ struct pack {
   uint32_t kernel; /* that can run it */
 };
 
+/* Makes room for a batch of one op. */
+ncclResult_t pack_reserve(struct pack *pack);
 ncclResult_t pack_measure(struct pack *pack, const struct batch *batch);
 /* Writes the batch that was measured last. */
 void pack_write(const struct pack *pack, const struct batch *batch, uint8_t *to);
