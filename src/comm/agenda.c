@@ -63,30 +63,13 @@ ncclResult_t agenda_reserve(struct agenda *agenda) {
   return agenda->batch.device->platform->reserve(&agenda->batch);
 }
 
-ncclResult_t agenda_add(struct agenda *agenda, const struct op *op, uint32_t track_index, void *stream) {
+ncclResult_t agenda_make_room(struct agenda *agenda, void *stream) {
   TRY(make_room_for_op(agenda));
-  TRY(add_stream(agenda, stream));
-  struct program *program = &agenda->batch.program;
-  struct op *ops = agenda->batch.ops;
-  struct track *track = &agenda->tracks[track_index];
-  uint32_t index = program->op_count++;
-  ops[index] = *op;
-  ops[index].next = ops[index].next_track = NO_OP;
-  if (track->first == NO_OP && track_index != TRACK_COLLECTIVES)
-    agenda->used_tracks[agenda->used_count++] = track_index;
-  *(track->first == NO_OP ? &track->first : &ops[track->last].next) = index;
-  track->last = index;
-
-  const struct binding *binding = binding_of(op);
-  if (track_index == TRACK_COLLECTIVES)
-    agenda->most_strands = MAX(agenda->most_strands, MAX(binding->script.strand_count, 1));
-  agenda->uses_network |= binding->uses_network;
-  program->channels = MAX(program->channels, op->channels);
-  return ncclSuccess;
+  return add_stream(agenda, stream);
 }
 
 /* Each send to self becomes a copy into the buffer of the matching receive, which then never runs. */
-static ncclResult_t pair_own_messages(struct agenda *agenda, uint32_t rank) {
+static __attribute__((noinline)) ncclResult_t pair_own_messages(struct agenda *agenda, uint32_t rank) {
   struct op *ops = agenda->batch.ops;
   uint32_t send = agenda->tracks[message_track(rank, true)].first;
   uint32_t receive = agenda->tracks[message_track(rank, false)].first;
@@ -106,7 +89,8 @@ ncclResult_t agenda_seal(struct agenda *agenda, uint32_t rank) {
   program->first_collective = agenda->tracks[TRACK_COLLECTIVES].first;
   program->first_message = NO_OP;
   program->cursor_count = agenda->most_strands;
-  if (agenda->used_count) TRY(pair_own_messages(agenda, rank));
+  const struct track *own = &agenda->tracks[message_track(rank, false)];
+  if (UNLIKELY(own[0].first != NO_OP || own[1].first != NO_OP)) TRY(pair_own_messages(agenda, rank));
   for (uint32_t i = agenda->used_count; i-- > 0;) {
     if (agenda->used_tracks[i] == message_track(rank, false)) continue;
     uint32_t first = agenda->tracks[agenda->used_tracks[i]].first;

@@ -51,6 +51,7 @@ static uint64_t buffer_bytes(uint32_t trait, bool at_root, uint64_t block_bytes,
 
 void op_use_plan(struct op *op, struct plan_choice choice, const struct binding *binding) {
   op->script = (uintptr_t)&binding->script;
+  op->next = NO_OP;
   op->chunk_bytes = choice.chunk_bytes;
   op->channels = (uint8_t)choice.channels;
   op->move_flags = op->output_bytes >= LEAST_STREAMED_BYTES ? MOVE_STREAM : 0;

@@ -20,8 +20,10 @@ static ALWAYS_INLINE ncclResult_t submit_op(struct group *group, struct ncclComm
                                             uint32_t track, void *stream) {
   struct batch *batch = &comm->agenda.batch;
   bool (*run_op)(struct batch *, const struct op *) = batch->device->platform->run_op;
-  if (group->depth || track != TRACK_COLLECTIVES || !run_op || !run_op(batch, op))
-    return group_leave_call(group, agenda_add(&comm->agenda, op, track, stream));
+  if (group->depth || track != TRACK_COLLECTIVES || !run_op || !run_op(batch, op)) {
+    ncclResult_t result = agenda_add(&comm->agenda, op, track, stream);
+    return group->depth && result == ncclSuccess ? result : group_leave_call(group, result);
+  }
   if (UNLIKELY(batch->stopped)) return group_leave_stopped(group, batch);
   group->comms = NULL;
   comm_let_go(comm);

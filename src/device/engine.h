@@ -49,7 +49,11 @@ PORT_FN void engine_describe(struct engine *engine, bool lines, uint32_t first, 
 }
 
 PORT_FN void engine_probe(struct engine *engine, bool lines, uint32_t first, uint32_t rows, bool review) {
-  if (review && leads_block()) engine_heed_stop(engine);
+  if (review && leads_block() &&
+      (port_load(&engine->board->stop) | port_load(&engine->program->memory.state->failed))) {
+    struct signature none = {0, 0};
+    engine_fault(engine, FAULT_NONE, 0, none, none);
+  }
   if (lines) {
     if (leads_block()) engine->posted = 1;
     lines_probe(engine, &engine->collective, review);

@@ -74,16 +74,15 @@ PORT_FN void engine_fault(struct engine *engine, uint32_t kind, uint32_t peer, s
   port_store_release(&board->fault_kind, kind);
 }
 
-/* Stops the block if the host asks for it, or another block has failed. */
-PORT_FN void engine_heed_stop(struct engine *engine) {
-  struct signature none = {0, 0};
-  if (port_load(&engine->board->stop) | port_load(&engine->program->memory.state->failed))
-    engine_fault(engine, FAULT_NONE, 0, none, none);
-}
-
 /* Ask before looking at the peer's link: then an empty link proves that nothing more will come. */
 PORT_FN bool engine_peer_gone(struct engine *engine, uint32_t peer) {
   return port_load_acquire(&board_peer(engine->board, peer)->gone) != 0;
+}
+
+PORT_FN struct signature op_next_signature(const struct op *op, struct counter *counters) {
+  struct signature signature = {op->signature.call | op->bytes,
+                                op->signature.place | ++counters[op->numbering].count << 32};
+  return signature;
 }
 
 PORT_FN void engine_record(struct engine *engine, const struct running *run) {

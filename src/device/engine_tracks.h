@@ -49,8 +49,7 @@ PORT_FN void engine_open_op(struct engine *engine, const struct op *op, struct r
   run->op = op;
   run->script = (const struct script *)(engine->script_base + op->script);
   run->scalar = op->scalar_at ? load_little_endian(op->scalar_at, op->element_bytes) : op->scalar;
-  run->signature.call = op->signature.call | op->bytes;
-  run->signature.place = op->signature.place | ++engine->counters[op->numbering].count << 32;
+  run->signature = op_next_signature(op, engine->counters);
   if (op->count_at) {
     struct signature found = {*op->count_at, 0};
     if (found.call <= op->bytes && found.call * op->element_bytes <= op->bytes)

@@ -23,6 +23,15 @@ PORT_FN uint64_t port_fetch_add(uint64_t *word, uint64_t amount) {
   return __atomic_fetch_add(word, amount, __ATOMIC_ACQ_REL);
 }
 
+/* Compilers emit PREFETCHW only for targets that promise it, though every x86-64 processor accepts it. */
+PORT_FN void port_prefetch_to_write(const uint8_t *at) {
+#if defined(__x86_64__)
+  __asm__("prefetchw %0" : : "m"(*at));
+#else
+  __builtin_prefetch(at, 1);
+#endif
+}
+
 PORT_FN void port_pause(void) {
 #if defined(__x86_64__)
   __builtin_ia32_pause();

@@ -21,6 +21,19 @@ struct cpu_device {
 
 ncclResult_t cpu_reserve(struct batch *batch);
 ncclResult_t cpu_run(struct batch **batches, uint32_t count);
+
+enum { MOST_STRETCHES = 32 };
+
+/* What is left of a strand in its only round. Its op is the last of its track. */
+struct stretch {
+  const struct running *run;
+  const struct strand *strand;
+  const struct step *step, *end;
+};
+
+/* Runs the stretches to their end on channel 0's engine. */
+void cpu_take_over(struct batch *batch, const struct stretch *stretches, uint32_t count);
+
 /* These run short ops of one rank to their end. They return false, having done nothing, for any others. */
 bool cpu_sprint_op(struct batch *batch, const struct op *op);
 bool cpu_sprint_batch(struct batch *batch);

@@ -4,8 +4,6 @@
 #include "base/util.h"
 #include "device/loops.h"
 
-enum { LEAST_STRING_BYTES = 256, LEAST_TIMED_BYTES = 4096 };
-
 static void copy_by_loop(uint8_t *to, const uint8_t *from, uint32_t bytes, uint8_t flags) {
   struct move move;
   move.sources[0] = from;
@@ -16,7 +14,7 @@ static void copy_by_loop(uint8_t *to, const uint8_t *from, uint32_t bytes, uint8
   loops_best()->copy(&move);
 }
 
-static void copy_past_cache(uint8_t *to, const uint8_t *from, uint32_t bytes) {
+void cpu_copy_past_cache(uint8_t *to, const uint8_t *from, uint32_t bytes) {
   copy_by_loop(to, from, bytes, MOVE_OUTPUT | MOVE_STREAM);
 }
 
@@ -24,6 +22,8 @@ static void copy_past_cache(uint8_t *to, const uint8_t *from, uint32_t bytes) {
 #if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 #include <cpuid.h>
 #include <stdatomic.h>
+
+enum { LEAST_STRING_BYTES = 256 };
 
 static bool has_fast_strings(void) {
   enum { UNKNOWN, NO, YES, ERMS = 1 << 9 };
@@ -40,38 +40,36 @@ static bool has_fast_strings(void) {
 /* A string copy takes whole lines from another core without first reading them, and so is up to twice as fast
  * as a vector loop. On AMD it is five times slower where the target lies just after the source in its page.
  */
-static void copy_into_cache(uint8_t *to, const uint8_t *from, uint32_t bytes) {
-  size_t left = bytes, lead = (size_t)(to - from) % 4096;
+void cpu_copy_into_cache(uint8_t *to, const uint8_t *from, uint32_t bytes) {
+  size_t left = bytes, lead = ((uintptr_t)to - (uintptr_t)from) % 4096;
   if (bytes < LEAST_STRING_BYTES || (lead > 0 && lead < 64) || !has_fast_strings())
     copy_by_loop(to, from, bytes, 0);
   else
     __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(left) : : "memory");
 }
+
 #else
-static void copy_into_cache(uint8_t *to, const uint8_t *from, uint32_t bytes) {
+void cpu_copy_into_cache(uint8_t *to, const uint8_t *from, uint32_t bytes) {
   copy_by_loop(to, from, bytes, 0);
 }
 #endif
 
 /* A slot's lines are still in its reader's cache. Between cores that share no cache, taking them back costs
- * more than going through memory. Threads move, so a thread times both ways now and then, and uses the
- * better.
- */
-enum way { INTO_CACHE, PAST_CACHE, WAYS };
+ * more than going through memory. Threads move, so each times both ways now and then, and uses the better. */
+enum way { CACHED, STREAMED, WAYS };
 enum { TRIAL_PERIOD = 256, TRIAL_COPIES = 4 };
 
-struct trials {
+static _Thread_local struct trials {
   uint32_t copies;
   enum way better;
   int64_t least_cost[WAYS]; /* nanoseconds for a MiB; interruptions only ever add to it */
-};
+} own_trials;
 
 static void copy_one_way(enum way way, uint8_t *to, const uint8_t *from, uint32_t bytes) {
-  (way == PAST_CACHE ? copy_past_cache : copy_into_cache)(to, from, bytes);
+  (way == STREAMED ? cpu_copy_past_cache : cpu_copy_into_cache)(to, from, bytes);
 }
 
-static void copy_to_slot(uint8_t *to, const uint8_t *from, uint32_t bytes) {
-  static _Thread_local struct trials own_trials;
+void cpu_copy_to_large_slot(uint8_t *to, const uint8_t *from, uint32_t bytes) {
   struct trials *trials = &own_trials;
   uint32_t turn = trials->copies++ % TRIAL_PERIOD;
   if (turn >= WAYS * TRIAL_COPIES) {
@@ -83,20 +81,5 @@ static void copy_to_slot(uint8_t *to, const uint8_t *from, uint32_t bytes) {
   copy_one_way(way, to, from, bytes);
   int64_t cost = (clock_now() - start) * (int64_t)MIB / bytes, *least = trials->least_cost;
   least[way] = turn % TRIAL_COPIES ? MIN(least[way], cost) : cost;
-  trials->better = least[PAST_CACHE] < least[INTO_CACHE] ? PAST_CACHE : INTO_CACHE;
-}
-
-void cpu_copy(const struct move *move) {
-  const uint8_t *from = move->sources[0];
-  uint32_t bytes = move->bytes;
-  for (uint32_t target = 0; target < move->target_count; target++) {
-    uint8_t *to = move->targets[target];
-    bool is_output = move_is_output(move, target);
-    if (!is_output && bytes >= LEAST_TIMED_BYTES)
-      copy_to_slot(to, from, bytes);
-    else if (is_output && (move->flags & MOVE_STREAM))
-      copy_past_cache(to, from, bytes);
-    else
-      copy_into_cache(to, from, bytes);
-  }
+  trials->better = least[STREAMED] < least[CACHED] ? STREAMED : CACHED;
 }

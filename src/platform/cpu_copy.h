@@ -7,8 +7,19 @@
 
 #include <string.h>
 
-/* For a move with neither MOVE_FOLD nor a bias. Its stores precede any later release. */
-void cpu_copy(const struct move *move);
+enum { CACHE_LINE_BYTES = 64, LARGE_SLOT_BYTES = 4096 };
+
+/* The stores of each precede any later release. */
+void cpu_copy_into_cache(uint8_t *to, const uint8_t *from, uint32_t bytes);
+void cpu_copy_past_cache(uint8_t *to, const uint8_t *from, uint32_t bytes);
+void cpu_copy_to_large_slot(uint8_t *to, const uint8_t *from, uint32_t bytes);
+
+PORT_FN void cpu_copy_to_slot(uint8_t *to, const uint8_t *from, uint32_t bytes) {
+  if (bytes >= LARGE_SLOT_BYTES)
+    cpu_copy_to_large_slot(to, from, bytes);
+  else
+    cpu_copy_into_cache(to, from, bytes);
+}
 
 /* Two copies of a fixed size, which may overlap, serve every length from that size to twice it. */
 #define COPY_ENDS(size)                                                                                      \

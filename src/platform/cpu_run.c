@@ -1,36 +1,49 @@
 /* Runs the engines of a group's CPU ranks in turn, until all have ended. */
+#include "base/clock.h"
+#include "base/util.h"
 #include "platform/cpu.h"
-#include "platform/cpu_copy.h"
-#include "platform/cpu_wait.h"
+#include "platform/cpu_move.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
-/* The loops take contiguous moves, so a span of a strided one becomes a move of its own. */
-static __attribute__((noinline)) void fold_part_of_move(move_loop *loop, const struct move *move,
-                                                        struct span span) {
+/* The CPU takes contiguous moves, so a span of a strided one becomes a move of its own. */
+static __attribute__((noinline)) void move_span(const struct move *move, struct span span) {
   struct move part = *move;
   for (uint32_t i = 0; i < move->source_count; i++) part.sources[i] = span_source(move, span, i);
   for (uint32_t i = 0; i < move->target_count; i++) part.targets[i] = span_target(move, span, i);
   if (move->bias) part.bias += span.output_at;
   part.bytes = span.bytes;
-  loop(&part);
+  cpu_move(&part);
 }
 
 PORT_FN void fold_span(const struct move *move, struct span span) {
-  const struct loops *loops = loops_best();
-  move_loop *loop = move->bias                ? loops->generic
-                    : move->flags & MOVE_FOLD ? loops->fold[move->type][move->op]
-                                              : cpu_copy;
   if (span.bytes == move->bytes && !(span.at | span.input_at | span.output_at))
-    loop(move);
+    cpu_move(move);
   else
-    fold_part_of_move(loop, move, span);
+    move_span(move, span);
 }
 
 #define ENGINE_STRIDES 1
 #include "device/engine.h"
 
-enum { PASSES_PER_REVIEW = 1024 };
+enum { SPINS = 2048, PASSES_PER_REVIEW = 1024 };
+#define YIELDING_TIME (2 * MILLISECOND)
+#define LONGEST_NAP MILLISECOND
+
+/* A waiter spins, then yields, and then naps for a small share of the time that it has waited. */
+static void wait_a_little(uint32_t idle, uint32_t spins, int64_t *since) {
+  if (idle < spins) {
+    port_pause();
+    return;
+  }
+  if (idle == spins) *since = clock_now();
+  int64_t waited = idle == spins ? 0 : clock_now() - *since;
+  if (waited < YIELDING_TIME)
+    sched_yield();
+  else
+    clock_nap(MIN(waited / 32, LONGEST_NAP));
+}
 
 static struct cpu_device *device_of(const struct batch *batch) { return (struct cpu_device *)batch->device; }
 
@@ -39,6 +52,7 @@ static ncclResult_t provide_engines(const struct batch *batch, uint32_t channels
   if (cpu->engine_count >= channels) return ncclSuccess;
   struct engine *engines = calloc(channels, sizeof *engines);
   if (!engines) return fail_memory();
+  engine_attach(engines, &batch->program, 0, 0); /* for the short cut */
   free(cpu->engines);
   cpu->engines = engines;
   cpu->engine_count = channels;
@@ -80,17 +94,14 @@ static void stop_job(struct batch **batches, uint32_t count, uint64_t job) {
     }
 }
 
-static __attribute__((noinline)) ncclResult_t run_engines(struct batch **batches, uint32_t count) {
-  bool crowded = false;
-  for (uint32_t i = 0; i < count; i++) TRY(provide_engines(batches[i], batches[i]->program.channels));
-  for (uint32_t i = 0; i < count; i++) {
-    start(batches[i]);
-    crowded |= batches[i]->crowded;
-  }
-  struct waiter waiter = waiter_start(crowded);
-  for (uint32_t pass = 1;; pass++) {
+static void drive(struct batch **batches, uint32_t count) {
+  uint32_t spins = SPINS;
+  for (uint32_t i = 0; i < count; i++)
+    if (batches[i]->crowded) spins = 0;
+  int64_t since = 0;
+  for (uint32_t pass = 1, idle = 0;; pass++) {
     uint32_t news = 0;
-    bool review = waiter_is_past_spinning(&waiter) || pass % PASSES_PER_REVIEW == 0;
+    bool review = idle > spins || pass % PASSES_PER_REVIEW == 0;
     for (uint32_t i = 0; i < count; i++) {
       struct batch *batch = batches[i];
       if (batch->stopped) continue;
@@ -99,14 +110,41 @@ static __attribute__((noinline)) ncclResult_t run_engines(struct batch **batches
       news &= ~(uint32_t)STOPPED;
       if (batch->poller.poll && batch->poller.poll(batch->poller.network)) news |= MOVED;
     }
-    if (!(news & BUSY)) return ncclSuccess;
+    if (!(news & BUSY)) return;
     if (news & MOVED)
-      waiter.idle = 0;
+      idle = 0;
     else
-      waiter_rest(&waiter);
+      wait_a_little(idle++, spins, &since);
   }
+}
+
+static __attribute__((noinline)) ncclResult_t run_engines(struct batch **batches, uint32_t count) {
+  for (uint32_t i = 0; i < count; i++) TRY(provide_engines(batches[i], batches[i]->program.channels));
+  for (uint32_t i = 0; i < count; i++) start(batches[i]);
+  drive(batches, count);
+  return ncclSuccess;
 }
 
 ncclResult_t cpu_run(struct batch **batches, uint32_t count) {
   return count == 1 && cpu_sprint_batch(batches[0]) ? ncclSuccess : run_engines(batches, count);
+}
+
+/* Each stretch becomes a track of its own. */
+void cpu_take_over(struct batch *batch, const struct stretch *stretches, uint32_t count) {
+  struct engine *engine = device_of(batch)->engines;
+  batch->program.channels = 1;
+  engine_attach(engine, &batch->program, 0, 0);
+  engine->cursors = engine->local_cursors;
+  engine->tracks = engine->live_tracks = engine->cursor_count = count;
+  engine->live_strands = engine->exchanging = 0;
+  for (uint32_t i = 0; i < count; i++) {
+    const struct stretch *stretch = &stretches[i];
+    engine->cursors[i] =
+        (struct cursor){.run = *stretch->run,
+                        .strand = stretch->strand,
+                        .step = (uint32_t)(stretch->step - script_steps(stretch->run->script)),
+                        .state = CURSOR_MOVING};
+    cursor_seek(&engine->cursors[i]);
+  }
+  drive(&batch, 1);
 }
