@@ -14,8 +14,7 @@ struct sprint {
   struct counter *counters;
   uint32_t depth, slot_bytes;
   const struct loops *loops;
-  const uint64_t *awaited; /* the word that last held a step up */
-  uint64_t seen;           /* in it */
+  uint32_t polls; /* how often a step looks again before it gives way to the others */
 };
 
 PORT_FN bool is_short(const struct op *op) {
@@ -43,18 +42,21 @@ PORT_FN struct end end_at(const struct sprint *sprint, const struct link *link, 
                       slot_payload(link, &geometry, slot, bytes)};
 }
 
-PORT_FN bool is_filled(struct sprint *sprint, struct end end, const struct running *run, uint32_t bytes) {
-  sprint->awaited = &end.header->flag;
-  sprint->seen = port_load_acquire(sprint->awaited);
-  return sprint->seen == slot_flag(end.sequence, bytes) &&
-         signature_equal(end.header->signature, run->signature);
+PORT_FN bool is_filled(const struct sprint *sprint, struct end end, const struct running *run,
+                       uint32_t bytes) {
+  uint64_t flag = slot_flag(end.sequence, bytes);
+  for (uint32_t polls = sprint->polls; port_load_acquire(&end.header->flag) != flag; port_pause())
+    if (!polls--) return false;
+  return signature_equal(end.header->signature, run->signature);
 }
 
-PORT_FN bool is_free(struct sprint *sprint, struct end end) {
-  if (end.sequence - end.counter->credit < sprint->depth) return true;
-  sprint->awaited = end.link->credit;
-  sprint->seen = end.counter->credit = port_load_acquire(sprint->awaited);
-  return end.sequence - sprint->seen < sprint->depth;
+PORT_FN bool is_free(const struct sprint *sprint, struct end end) {
+  for (uint32_t polls = sprint->polls; end.sequence - end.counter->credit >= sprint->depth; port_pause()) {
+    end.counter->credit = port_load_acquire(end.link->credit);
+    if (end.sequence - end.counter->credit < sprint->depth) break;
+    if (!polls--) return false;
+  }
+  return true;
 }
 
 PORT_FN void hand_back(struct end end) {
@@ -70,7 +72,8 @@ PORT_FN void claim_next_payload(const struct sprint *sprint, const struct link *
   for (uint32_t at = 0; at < bytes; at += CACHE_LINE_BYTES) port_prefetch_to_write(next.payload + at);
 }
 
-PORT_FN void hand_over(struct sprint *sprint, struct end end, const struct running *run, uint32_t bytes) {
+PORT_FN void hand_over(const struct sprint *sprint, struct end end, const struct running *run,
+                       uint32_t bytes) {
   end.header->signature = run->signature;
   end.header->scalar = run->scalar;
   port_store_release(&end.header->flag, slot_flag(end.sequence, bytes));
@@ -93,7 +96,7 @@ struct form {
   bool outputs, folds;
 };
 
-PORT_FN bool try_move(struct sprint *sprint, const struct running *run, const struct step *step,
+PORT_FN bool try_move(const struct sprint *sprint, const struct running *run, const struct step *step,
                       struct form form) {
   const struct op *op = run->op;
   const struct link *links = script_links(run->script);
@@ -141,14 +144,14 @@ PORT_FN bool try_move(struct sprint *sprint, const struct running *run, const st
   return true;
 }
 
-static __attribute__((noinline)) bool try_any_move(struct sprint *sprint, const struct running *run,
+static __attribute__((noinline)) bool try_any_move(const struct sprint *sprint, const struct running *run,
                                                    const struct step *step) {
   bool outputs = step->flags & MOVE_OUTPUT;
   struct form form = {step->source_count, step->target_count - outputs, outputs, step->flags & MOVE_FOLD};
   return try_move(sprint, run, step, form);
 }
 
-PORT_FN bool try_step(struct sprint *sprint, const struct running *run, const struct step *step) {
+PORT_FN bool try_step(const struct sprint *sprint, const struct running *run, const struct step *step) {
   uint32_t flags = step->flags & (MOVE_FOLD | MOVE_OUTPUT), targets = step->target_count;
   if (!flags && targets == 1) return try_move(sprint, run, step, (struct form){1, 1, false, false});
   if (flags == MOVE_OUTPUT && targets == 1)
@@ -161,7 +164,7 @@ PORT_FN bool try_step(struct sprint *sprint, const struct running *run, const st
 }
 
 /* Takes each stretch as far as it goes, and keeps those that have not ended. Returns how many they are. */
-static uint32_t advance(struct sprint *sprint, struct stretch *stretches, uint32_t count) {
+static uint32_t advance(const struct sprint *sprint, struct stretch *stretches, uint32_t count) {
   struct stretch *kept = stretches;
   for (struct stretch *stretch = stretches; stretch < stretches + count; stretch++) {
     const struct step *step = stretch->step;
@@ -175,16 +178,14 @@ PORT_FN void run_stretches(struct batch *batch, const struct running *runs, uint
                            struct stretch *stretches, uint32_t count) {
   struct cpu_device *cpu = (struct cpu_device *)batch->device;
   const struct engine_memory *memory = &batch->program.memory;
-  struct sprint sprint = {
-      memory->counters, memory->geometry.depth, memory->geometry.slot_bytes, cpu->loops, NULL, 0};
+  struct sprint sprint = {memory->counters, memory->geometry.depth, memory->geometry.slot_bytes, cpu->loops,
+                          0};
   count = advance(&sprint, stretches, count);
   /* Now, while the peers' answers are on their way. */
   for (uint32_t i = 0; i < run_count; i++) engine_record(cpu->engines, &runs[i]);
-  for (uint32_t pass = batch->crowded ? PASSES : 0; count && pass < PASSES; pass++) {
-    for (uint32_t poll = 0; poll < POLLS_PER_PASS && port_load(sprint.awaited) == sprint.seen; poll++)
-      port_pause();
+  sprint.polls = POLLS_PER_PASS;
+  for (uint32_t pass = batch->crowded ? PASSES : 0; count && pass < PASSES; pass++)
     count = advance(&sprint, stretches, count);
-  }
   if (count) cpu_take_over(batch, stretches, count);
 }
 
