@@ -5,7 +5,6 @@ BUILD ?= build
 JOBS ?= $(shell nproc)
 PREFIX ?= /opt/tutti
 CMAKE_FLAGS ?=
-export CMAKE_GENERATOR ?= Ninja
 
 # The goals share one directory, so each states every option in which they differ.
 everything := -DTUTTI_CUDA=AUTO -DTUTTI_HIP=AUTO -DCMAKE_CUDA_ARCHITECTURES= -DTUTTI_ONLY_KERNELS= \
@@ -15,7 +14,8 @@ for_this_machine = $(everything) -DTUTTI_ONLY_KERNELS=sum $(if $(wildcard /dev/k
                    $(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),$(native_cuda),-DTUTTI_CUDA=OFF)
 native_cuda := -DCMAKE_CUDA_ARCHITECTURES=native
 
-configure = cmake -S . -B $(BUILD) $(1) $(CMAKE_FLAGS)
+generator = $${CMAKE_GENERATOR:-$$(command -v ninja >/dev/null && echo Ninja || echo Unix Makefiles)}
+configure = @CMAKE_GENERATOR=$(generator) cmake -S . -B $(BUILD) $(1) $(CMAKE_FLAGS)
 compile = cmake --build $(BUILD) --parallel $(JOBS)
 
 .PHONY: all demo test-build test test-gpu soak lint install package clean
@@ -25,12 +25,15 @@ all:
 	$(call configure,$(everything))
 	$(compile)
 
-# Two ranks run even on one GPU.
+# Two ranks run even on one GPU. A GPU whose toolkit is missing is named, and the CPU runs in its place.
+usable_platform = $$($(BUILD)/bin/tutti-info platforms | sed -n 's/^default: none.*/cpu/p')
 demo:
 	tools/install-packages build
 	$(call configure,$(for_this_machine))
 	$(compile)
-	NCCL_MULTI_RANK_GPU_ENABLE=1 $(BUILD)/bin/all_reduce_perf -P 2 -b 8 -e 32M -f 4
+	$(BUILD)/bin/tutti-info platforms
+	@TUTTI_PLATFORM=$${TUTTI_PLATFORM:-$(usable_platform)} NCCL_MULTI_RANK_GPU_ENABLE=1 \
+	  $(BUILD)/bin/all_reduce_perf -P 2 -b 8 -e 32M -f 4
 
 test-build:
 	tools/install-packages build test
