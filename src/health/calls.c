@@ -121,6 +121,8 @@ void describe_mismatch(struct text *text, struct side a, struct side b) {
   describe_call(text, a);
   text_add(text, ", rank %u called ", b.rank);
   describe_call(text, b);
-  if (a.signature.call == b.signature.call && signature_root(a.signature) == signature_root(b.signature))
+  if (signature_equal(a.signature, b.signature))
+    text_add(text, ", but a slot's length is wrong, so something has overwritten the queue");
+  else if (a.signature.call == b.signature.call && signature_root(a.signature) == signature_root(b.signature))
     text_add(text, ", but with different groups, layouts or options");
 }

@@ -1,0 +1,27 @@
+/* A rank's control endpoint, against any requests. */
+#include "bootstrap/control.h"
+#include "fuzz/fuzz.h"
+
+enum { RANKS = 4 };
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  struct input input = {data, size};
+  struct settings settings = {.socket_ifname = "lo", .socket_family = AF_INET};
+  struct secret secret = {{42}};
+  struct control *control;
+  struct card *cards = calloc(RANKS, sizeof *cards);
+  INSIST(cards && control_open(&settings, &secret, &control) == ncclSuccess);
+  cards[0].address = *control_address(control);
+  INSIST(control_set_members(control, 0, cards, RANKS) == ncclSuccess);
+  send_requests(&input, control_address(control)->token, &secret);
+
+  struct cause cause;
+  struct mail mail;
+  if (control_cause(control, &cause)) {
+    INSIST(cause.code <= ncclRemoteError && cause.culprit >= -1 && cause.culprit < RANKS);
+    insist_on_printable(cause.text, sizeof cause.text);
+  }
+  while (control_collect(control, ANY_SENDER, 0, 0, &mail)) mail_free(&mail);
+  control_close(control);
+  return 0;
+}
