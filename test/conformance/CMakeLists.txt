@@ -1,5 +1,5 @@
 add_executable(conformance arguments.c collectives.c endings.c groups.c helpers.c library.c main.c offspring.c
-                           settings.c setup.c streams.c)
+                           repeats.c settings.c setup.c streams.c)
 target_sources(conformance PRIVATE ../layers/prepared.c ../layers/reshard.c ../layers/tensor.c ../layers/workers.c)
 target_link_libraries(conformance PRIVATE tutti_job nccl)
 # RPATH, unlike RUNPATH, beats an LD_LIBRARY_PATH that leads to the vendor's library.

@@ -29,6 +29,7 @@ static const struct subject {
     {"collectives", collective_scenarios, false},
     {"groups", group_scenarios, false},
     {"streams", stream_scenarios, false},
+    {"repeats", repeat_scenarios, false},
     {"arguments", argument_scenarios, false},
     {"setup", setup_scenarios, false},
     {"endings", ending_scenarios, false},

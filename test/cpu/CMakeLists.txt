@@ -1,0 +1,1 @@
+tutti_unit_test(cpu_moves moves.c)
