@@ -145,6 +145,7 @@ void health_use_network(struct health *health, struct network *network) {
 
 void health_stop(struct health *health) {
   if (!health) return;
+  stop_engine(health); /* a graph that outlives the communicator must not wait for peers */
   control_serve_health(health->setup.control, NULL);
   monitor_lock(&health->monitor);
   health->stopping = true;

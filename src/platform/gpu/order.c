@@ -3,26 +3,37 @@
 #include "platform/gpu/gpu.h"
 
 ncclResult_t order_open(struct gpu *gpu) {
-  TRY(GPU_CALL(gpu, "create an event", event_create, &gpu->order.latest, EVENT_WITHOUT_TIMING));
+  TRY(GPU_CALL(gpu, "create an event", event_create, &gpu->order.launched, EVENT_WITHOUT_TIMING));
+  TRY(GPU_CALL(gpu, "create an event", event_create, &gpu->order.replayed, EVENT_WITHOUT_TIMING));
   return GPU_CALL(gpu, "create an event", event_create, &gpu->order.joining, EVENT_WITHOUT_TIMING);
 }
 
 void order_close(struct gpu *gpu) {
-  if (gpu->order.latest) GPU_ATTEMPT(gpu, event_destroy, gpu->order.latest);
+  if (gpu->order.launched) GPU_ATTEMPT(gpu, event_destroy, gpu->order.launched);
+  if (gpu->order.replayed) GPU_ATTEMPT(gpu, event_destroy, gpu->order.replayed);
   if (gpu->order.joining) GPU_ATTEMPT(gpu, event_destroy, gpu->order.joining);
 }
 
+/* Never twice for one launch: on HIP the wait spoils a capture that the launch's stream has begun since. */
 ncclResult_t order_wait(struct gpu *gpu) {
-  if (!gpu->order.latest) return ncclSuccess;
-  return GPU_CALL(gpu, "finish the communicator's kernels", event_synchronize, gpu->order.latest);
+  struct order *order = &gpu->order;
+  uint64_t launches = order->launches;
+  if (order->graphs)
+    TRY(GPU_CALL(gpu, "finish the communicator's graphs", event_synchronize, order->replayed));
+  if (order->awaited_launches == launches) return ncclSuccess;
+  TRY(GPU_CALL(gpu, "finish the communicator's kernels", event_synchronize, order->launched));
+  order->awaited_launches = launches;
+  return ncclSuccess;
 }
 
+/* The NULL stream never captures, and ROCm 5.2 refuses to say so. */
 static ncclResult_t capture_of(struct gpu *gpu, void *stream, struct capture *capture) {
   int status = 0;
   void *const *tips;
   size_t tip_count;
-  TRY(GPU_CALL(gpu, "use the stream", capture_info, stream, &status, &capture->id, &capture->graph, &tips,
-               &tip_count));
+  if (stream)
+    TRY(GPU_CALL(gpu, "use the stream", capture_info, stream, &status, &capture->id, &capture->graph, &tips,
+                 &tip_count));
   if (status > CAPTURE_STATUS_ACTIVE)
     return fail(ncclInvalidUsage, "the stream's capture was spoilt by an earlier error; end it first");
   if (status != CAPTURE_STATUS_ACTIVE) *capture = (struct capture){NULL, 0};
@@ -90,12 +101,12 @@ static ncclResult_t follow_in_graph(struct gpu *gpu, void *stream) {
   const struct chain *chain = find_chain(gpu);
   if (chain)
     return is_same_stream(chain->stream, stream) ? ncclSuccess : follow_node(gpu, stream, chain->kernel_node);
-  void *node;
+  void *first, *second, *graph = gpu->capture.graph;
   TRY(order_count_graph(gpu, &gpu->order.graphs));
   gpu->order.captured = true;
-  TRY(GPU_CALL(gpu, "make a graph wait", add_wait_node, &node, gpu->capture.graph, NULL, 0,
-               gpu->order.latest));
-  return follow_node(gpu, stream, node);
+  TRY(GPU_CALL(gpu, "make a graph wait", add_wait_node, &first, graph, NULL, 0, gpu->order.launched));
+  TRY(GPU_CALL(gpu, "make a graph wait", add_wait_node, &second, graph, &first, 1, gpu->order.replayed));
+  return follow_node(gpu, stream, second);
 }
 
 /* The one record node moves along behind the latest kernel, so that none stands between two kernels. */
@@ -112,7 +123,7 @@ static ncclResult_t lead_in_graph(struct gpu *gpu, void *stream) {
     TRY(GPU_CALL(gpu, "extend a graph", remove_edges, graph, &chain->kernel_node, &record_node, 1));
   } else {
     TRY(GPU_CALL(gpu, "mark a graph's end", add_record_node, &record_node, graph, &kernel_node, 1,
-                 order->latest));
+                 order->replayed));
     chain = &order->chains[order->chain_count++ % CHAINS];
   }
   *chain = (struct chain){gpu->capture, stream, kernel_node, record_node};
@@ -136,22 +147,24 @@ ncclResult_t order_before_launch(struct gpu *gpu, void *stream) {
   }
   if (gpu->capture.graph) return follow_in_graph(gpu, stream);
   /* A replay moves the event without a call that could be noticed here. */
-  bool follows_anyway = !order->captured && (!order->launched || is_same_stream(order->stream, stream));
-  return follows_anyway ? ncclSuccess : await(gpu, stream, order->latest);
+  if (order->captured) TRY(await(gpu, stream, order->replayed));
+  bool follows_anyway = order->launches == order->awaited_launches || is_same_stream(order->stream, stream);
+  return follows_anyway ? ncclSuccess : await(gpu, stream, order->launched);
 }
 
 ncclResult_t order_after_launch(struct gpu *gpu, void *stream) {
   struct order *order = &gpu->order;
   const struct batch *batch = gpu->batch;
-  void *event = gpu->capture.graph ? order->joining : order->latest;
+  void *event = gpu->capture.graph ? order->joining : order->launched;
   if (gpu->capture.graph) {
     TRY(lead_in_graph(gpu, stream));
     if (batch->stream_count == 1 && batch->streams[0] == stream) return ncclSuccess;
-  } else {
-    order->stream = stream;
-    order->launched = true;
   }
   TRY(record(gpu, event, stream));
+  if (!gpu->capture.graph) {
+    order->stream = stream;
+    order->launches++;
+  }
   for (uint32_t index = 0; index < batch->stream_count; index++)
     if (batch->streams[index] != stream) TRY(await(gpu, batch->streams[index], event));
   return ncclSuccess;

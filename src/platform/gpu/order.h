@@ -1,7 +1,9 @@
 /* Keeps one rank's launches in order, whichever streams and graphs they are in.
  *
- * One event stands for the rank's latest launch. An eager launch records it. A graph waits for it in a node
- * before the rank's first kernel and records it in a node after the last, so replays take their turn too. */
+ * One event stands for the rank's latest eager launch, and one for its latest replay. A graph waits for both
+ * in nodes before the rank's first kernel, and records the second in a node after the last. One event would
+ * not do: HIP judges an event by the stream that last recorded it, and skips a wait once that stream is gone.
+ */
 #ifndef TUTTI_PLATFORM_GPU_ORDER_H
 #define TUTTI_PLATFORM_GPU_ORDER_H
 
@@ -25,10 +27,11 @@ struct chain {
 enum { CHAINS = 8 };
 
 struct order {
-  void *latest;  /* the event */
-  void *joining; /* an event that ties a group's streams together */
-  void *stream;  /* of the latest eager launch */
-  bool launched, captured;
+  void *launched, *replayed;                   /* the events */
+  void *joining;                               /* an event that ties a group's streams together */
+  void *stream;                                /* of the latest eager launch */
+  _Atomic uint64_t launches, awaited_launches; /* eager ones */
+  bool captured;
   struct chain chains[CHAINS];
   uint32_t chain_count;
   atomic_uint graphs; /* that hold the rank's kernels */
