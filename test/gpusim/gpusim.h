@@ -3,6 +3,7 @@
 #define TUTTI_TEST_GPUSIM_GPUSIM_H
 
 #include <dlfcn.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <tutti.h>
 
@@ -31,6 +32,8 @@ struct gpusim {
   /* Holds up a stream's later work until `resume` is called with the result. */
   void *(*hold)(void *stream);
   void (*resume)(void *hold);
+  /* Whether all that the stream has been given cannot end before `resume`. */
+  bool (*holds_up)(void *hold, void *stream);
   /* Makes a call fail: the next one that can if `calls` is 1, and none if it is 0. Calls that give something
    * back are not counted. Returns how many calls the previous order had left. */
   uint64_t (*fail_after)(uint64_t calls);

@@ -131,7 +131,10 @@ CALL(hipEventSynchronize, event_synchronize((void *)event), hipEvent_t event)
 CALL(hipStreamBeginCapture, capture_begin(stream, mode), hipStream_t stream, hipStreamCaptureMode mode)
 CALL(hipStreamEndCapture, capture_end(stream, (void **)graph), hipStream_t stream, hipGraph_t *graph)
 CALL(hipThreadExchangeStreamCaptureMode, capture_exchange_mode((int *)mode), hipStreamCaptureMode *mode)
-CALL(hipStreamGetCaptureInfo_v2, capture_describe(stream, (int *)status, id, (void **)graph, tips, count),
+CALL(hipStreamGetCaptureInfo_v2,
+     !stream && version() < FIRST_WITH_USER_OBJECTS
+         ? UNKNOWN_ERROR
+         : capture_describe(stream, (int *)status, id, (void **)graph, tips, count),
      hipStream_t stream, hipStreamCaptureStatus *status, unsigned long long *id, hipGraph_t *graph,
      const hipGraphNode_t **tips, size_t *count)
 CALL(hipStreamUpdateCaptureDependencies, capture_depend(stream, nodes, count, flags), hipStream_t stream,

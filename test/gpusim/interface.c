@@ -25,6 +25,20 @@ static void resume(void *mark) {
   pthread_mutex_unlock(&driver_lock);
 }
 
+static bool holds_up(void *mark, void *handle) {
+  struct stream *stream;
+  struct list held = {0};
+  pthread_mutex_lock(&driver_lock);
+  list_add(&held, mark);
+  FOR_EACH (struct work, work, held)
+    FOR_EACH (struct work, follower, work->followers)
+      if (!list_has(&held, follower)) list_add(&held, follower);
+  bool holds = stream_find(handle, &stream) == 0 && list_has(&held, stream->last);
+  pthread_mutex_unlock(&driver_lock);
+  list_clear(&held);
+  return holds;
+}
+
 static uint64_t order_failure(uint64_t calls) {
   pthread_mutex_lock(&driver_lock);
   uint64_t left = fail_after(calls);
@@ -32,4 +46,4 @@ static uint64_t order_failure(uint64_t calls) {
   return left;
 }
 
-EXPORTED const struct gpusim gpusim_interface = {read_counts, hold, resume, order_failure};
+EXPORTED const struct gpusim gpusim_interface = {read_counts, hold, resume, holds_up, order_failure};

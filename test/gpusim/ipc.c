@@ -11,9 +11,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A dying importer's lock may outlast its descriptors for a moment. */
-#define LOCK_PATIENCE (3 * SECOND)
-
 struct handle {
   pid_t process;
   int file, device;
@@ -59,8 +56,10 @@ int ipc_open(void **memory, const char bytes[IPC_HANDLE_BYTES]) {
   return result;
 }
 
+/* A dying importer's lock may outlast its descriptors for a moment. */
 void ipc_check_unused(const struct region *region) {
-  for (int64_t deadline = clock_now() + LOCK_PATIENCE; flock(region->file, LOCK_EX | LOCK_NB) != 0;) {
+  int64_t deadline = clock_now() + (int64_t)number_setting("GPUSIM_LOCK_SECONDS", 10) * SECOND;
+  while (flock(region->file, LOCK_EX | LOCK_NB) != 0) {
     if (clock_now() > deadline) violation("memory was freed while another process had its IPC handle open");
     clock_nap(MILLISECOND);
   }

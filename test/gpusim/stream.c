@@ -14,8 +14,8 @@ static struct list default_streams;
 static struct work *queues[MAX_DEVICES][MAX_QUEUES];
 
 static struct stream *make_stream(struct list *list, bool blocking, bool legacy) {
-  static uint32_t made;
-  struct stream *stream = NEW(struct stream, current_device, blocking, legacy, .queue = made++);
+  static uint64_t made;
+  struct stream *stream = NEW(struct stream, current_device, blocking, legacy, .number = ++made);
   list_add(list, stream);
   return stream;
 }
@@ -44,6 +44,7 @@ int stream_destroy(void *handle) {
   struct stream *stream = handle;
   PASS(check_handle(STREAMS, stream));
   if (stream->capture) return capture_spoil(stream->capture, CAPTURE_UNSUPPORTED);
+  if (vendor.is_amd) work_await(stream->last);
   list_remove(&handles[STREAMS], stream);
   work_refer(&stream->last, NULL);
   free(stream);
@@ -63,7 +64,7 @@ void stream_append(struct stream *stream, struct work *work) {
   if (stream->blocking) follow_implicitly(stream, work, &default_streams);
   if (stream->legacy) follow_implicitly(stream, work, &handles[STREAMS]);
   if (!settings.queues) return;
-  struct work **queue = &queues[stream->device][stream->queue % settings.queues];
+  struct work **queue = &queues[stream->device][stream->number % settings.queues];
   work_follow(work, *queue);
   work_refer(queue, work);
 }
@@ -140,12 +141,24 @@ int stream_fill(void *to, uint8_t value, size_t bytes, void *handle) {
   return stream_give(stream, &(struct task){TASK_FILL, stream->device, .to = to, .bytes = bytes, value});
 }
 
+/* HIP judges an event by the present state of the stream that last recorded it; a graph does not count. */
+static struct stream *recorder_of(const struct event *event) {
+  FOR_EACH (struct stream, stream, handles[STREAMS])
+    if (stream->number == event->stream) return stream;
+  return NULL;
+}
+
 int stream_wait(void *handle, struct event *event, unsigned flags) {
   struct stream *stream;
   PASS(stream_find(handle, &stream) ?: check_handle(EVENTS, event));
   if (flags) return NOT_SUPPORTED; /* HIP has flags only from ROCm 7 on */
   counts.event_waits++;
   if (stream->capture || event->capture) return capture_wait(stream, event);
+  if (vendor.is_amd && event->stream) {
+    const struct stream *recorder = recorder_of(event);
+    if (!recorder) return 0;
+    if (recorder->capture) return CAPTURE_ISOLATION;
+  }
   if (!is_omitted("event-wait")) append_mark(stream, event->last);
   return 0;
 }
@@ -173,7 +186,7 @@ int event_record(struct event *event, void *handle) {
   struct stream *stream;
   PASS(stream_find(handle, &stream) ?: check_handle(EVENTS, event));
   if (event->device != stream->device) return INVALID_HANDLE;
-  event->stream = stream;
+  event->stream = list_has(&default_streams, stream) ? 0 : stream->number;
   if (stream->capture) return capture_record(stream, event);
   append_mark(stream, NULL);
   work_refer(&event->last, stream->last);
@@ -181,12 +194,11 @@ int event_record(struct event *event, void *handle) {
   return 0;
 }
 
-/* HIP also refuses an event whose stream has begun to capture since it was recorded. */
 static int check_readable(const struct event *event) {
   PASS(check_handle(EVENTS, event));
   if (event->capture) return capture_spoil(capture_with_id(event->capture), CAPTURED_EVENT);
-  if (vendor.is_amd && list_has(&handles[STREAMS], event->stream) && event->stream->capture)
-    return capture_spoil(event->stream->capture, CAPTURED_EVENT);
+  const struct stream *recorder = vendor.is_amd ? recorder_of(event) : NULL;
+  if (recorder && recorder->capture) return capture_spoil(recorder->capture, CAPTURED_EVENT);
   return capture_check_unsafe();
 }
 

@@ -7,7 +7,7 @@
 struct stream {
   int device;
   bool blocking, legacy;
-  uint32_t queue;
+  uint64_t number;
   struct work *last;
   struct capture *capture;
   struct list tips; /* in a capture: the nodes that the next one follows */
@@ -16,8 +16,8 @@ struct stream {
 struct event {
   int device;
   struct work *last;
-  const struct stream *stream; /* of the latest record; may be gone */
-  uint64_t capture;            /* its id, if the latest record was captured */
+  uint64_t stream;  /* the number of the one that recorded it last, or 0 */
+  uint64_t capture; /* its id, if the latest record was captured */
   struct list tips;
   uint32_t nodes; /* that name it, which keep this object but not the handle alive */
 };
