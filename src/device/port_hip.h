@@ -44,8 +44,19 @@ PORT_FN void port_barrier(void) {
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
 
+/* A release writes the cache back and must wait for that. clang 22 leaves the wait out where it sees no
+ * store on its way, so releases are built from a fence and this. */
+PORT_FN void await_write_back(void) {
+#if defined(__GFX9__)
+  asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+#endif
+}
+
 /* A barrier need not wait for a wave's stores, and another wave's release cannot. */
-PORT_FN void port_complete_accesses(void) { __builtin_amdgcn_fence(__ATOMIC_RELEASE, ""); }
+PORT_FN void port_complete_accesses(void) {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
+  await_write_back();
+}
 
 PORT_FN uint64_t port_load(const uint64_t *word) {
   return __hip_atomic_load(IN_GLOBAL_MEMORY(uint64_t, word), __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
@@ -57,10 +68,13 @@ PORT_FN void port_store(uint64_t *word, uint64_t value) {
   __hip_atomic_store(IN_GLOBAL_MEMORY(uint64_t, word), value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
 }
 PORT_FN void port_store_release(uint64_t *word, uint64_t value) {
-  __hip_atomic_store(IN_GLOBAL_MEMORY(uint64_t, word), value, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_SYSTEM);
+  port_complete_accesses();
+  port_store(word, value);
 }
 PORT_FN uint64_t port_fetch_add(uint64_t *word, uint64_t amount) {
-  return __hip_atomic_fetch_add(IN_GLOBAL_MEMORY(uint64_t, word), amount, __ATOMIC_ACQ_REL,
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent");
+  await_write_back();
+  return __hip_atomic_fetch_add(IN_GLOBAL_MEMORY(uint64_t, word), amount, __ATOMIC_ACQUIRE,
                                 __HIP_MEMORY_SCOPE_AGENT);
 }
 
