@@ -2,13 +2,31 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "platform/cpu.h"
+#include "platform/cpu_copy.h"
 #include "platform/cpu_move.h"
 
 #include <sched.h>
 #include <stdlib.h>
 
+enum { SHORT_RUN_BYTES = 2048 };
+
+/* Describing such a run as a move would take longer than copying it. A target may be the source itself. */
+PORT_FN void copy_short_run(const struct move *move, struct span span) {
+  const uint8_t *from = span_source(move, span, 0);
+  for (uint32_t i = 0; i < move->target_count; i++) {
+    if (span.bytes <= INLINE_BYTES)
+      cpu_copy_inline(span_target(move, span, i), from, span.bytes);
+    else
+      memmove(span_target(move, span, i), from, span.bytes);
+  }
+}
+
 /* The CPU takes contiguous moves, so a span of a strided one becomes a move of its own. */
 static __attribute__((noinline)) void move_span(const struct move *move, struct span span) {
+  if (span.bytes <= SHORT_RUN_BYTES && !(move->flags & MOVE_FOLD) && !move->bias) {
+    copy_short_run(move, span);
+    return;
+  }
   struct move part = *move;
   for (uint32_t i = 0; i < move->source_count; i++) part.sources[i] = span_source(move, span, i);
   for (uint32_t i = 0; i < move->target_count; i++) part.targets[i] = span_target(move, span, i);
