@@ -247,7 +247,7 @@ static void layouts_that_differ_fail_the_communicator(struct rank *rank) {
 
 const struct scenario reshard_scenarios[] = {
     SCENARIO(random_reshards_match_the_reference, 0),
-    SCENARIO(large_reshards_fill_the_queues, 4),
+    SCENARIO(large_reshards_fill_the_queues, 0),
     SCENARIO(a_group_holds_thousands_of_plans, 2),
     SCENARIO(reshards_are_repeated_or_replayed, 4, .needs = NEEDS_OWN_THREADS),
     SCENARIO(moving_nothing_launches_nothing, 2, .needs = NEEDS_OWN_THREADS),
