@@ -31,7 +31,7 @@ struct board {
   uint64_t stop; /* the host sets it: every operation gives up */
 
   /* The engine's first fault. Kind is released last. */
-  uint64_t fault_kind, fault_peer;
+  uint64_t fault_kind, fault_peer, fault_channel;
   struct signature fault_ours, fault_theirs;
 
   uint64_t ticket; /* released by the last block of a program that has one: the proxy may sleep */
@@ -46,8 +46,11 @@ struct board_peer {
   uint64_t gone;    /* the host releases it once all that the peer ever sent is in the queues */
 };
 
-/* Never 0, and tells the operation from the others in the history. No root has this bit. */
-PORT_FN uint64_t awaited_mark(struct signature signature) { return signature.place | 0x8000; }
+/* Tells an operation from the others in the history, and is never 0: no root has that bit. A channel numbers
+ * only the operations that it has a share in, so only the first one's numbers are the history's. */
+PORT_FN uint64_t awaited_mark(struct signature signature, uint32_t channel) {
+  return (channel ? (uint32_t)signature.place : signature.place) | 0x8000;
+}
 
 PORT_FN struct board_peer *board_peer(struct board *board, uint32_t rank) {
   return (struct board_peer *)(board + 1) + rank;

@@ -69,6 +69,7 @@ PORT_FN void engine_fault(struct engine *engine, uint32_t kind, uint32_t peer, s
   if (port_fetch_add(&engine->program->memory.state->failed, 1) != 0) return;
   struct board *board = engine->board;
   board->fault_peer = peer;
+  board->fault_channel = engine->channel;
   board->fault_ours = ours;
   board->fault_theirs = theirs;
   port_store_release(&board->fault_kind, kind);
@@ -114,7 +115,7 @@ PORT_FN void engine_link_not_ready(struct engine *engine, uint32_t state, uint32
   if (state == LINK_MISMATCHED || gone)
     engine_fault(engine, state == LINK_MISMATCHED ? FAULT_MISMATCH : FAULT_PEER_GONE, peer, ours, theirs);
   else if (review)
-    port_store(&board_peer(engine->board, peer)->awaited, awaited_mark(ours));
+    port_store(&board_peer(engine->board, peer)->awaited, awaited_mark(ours, engine->channel));
 }
 
 #endif

@@ -57,7 +57,8 @@ PORT_FN void engine_open_op(struct engine *engine, const struct op *op, struct r
     else
       engine_fault(engine, FAULT_COUNT, 0, run->signature, found);
   }
-  if (engine->channel == 0) engine_record(engine, run);
+  if (engine->channel == 0 && !(engine->stopped && port_load(&engine->program->memory.state->sealed)))
+    engine_record(engine, run);
 }
 
 /* Starts the first op from `index` on in which this channel has a share. Returns how many cursors it took: 0

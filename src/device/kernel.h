@@ -74,7 +74,9 @@ PORT_FN void kernel_run(struct block *block, const struct launch *launch, uint32
 
   if (leads_block()) block->spoils = ends_failed_launch(engine);
   port_barrier(); /* all lanes see the verdict, and the other blocks' writes precede theirs */
-  if (block->spoils) spoil_outputs(engine);
+  if (!block->spoils) return;
+  if (leads_block()) port_store(&program->memory.state->sealed, 1);
+  spoil_outputs(engine);
 }
 
 #endif

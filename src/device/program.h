@@ -107,6 +107,7 @@ enum { CURSOR_BYTES = 80 };
 struct rank_state {
   uint64_t failed;   /* not 0 for good once any operation has failed */
   uint64_t finished; /* blocks of the current launch */
+  uint64_t sealed;   /* not 0 once a failed launch has ended: later ones stay out of the history */
 };
 
 /* A rank's engine memory, fixed at set-up and zeroed. Addresses are the device's. */

@@ -55,12 +55,25 @@ struct side history_side(const struct history_entry *entry, uint32_t rank) {
   return (struct side){rank, sender == rank ? receiver : sender, entry->signature};
 }
 
+static bool involves(struct side side, uint32_t peer) {
+  return signature_kind(side.signature) != CALL_MESSAGE || side.peer == peer;
+}
+
+uint32_t history_number(const struct history *history, struct side call) {
+  for (uint64_t i = history->count; i-- > 0;) {
+    struct side side = history_side(&history->entries[i], call.rank);
+    if (side.signature.call == call.signature.call && involves(side, call.peer) &&
+        (uint32_t)side.signature.place == (uint32_t)call.signature.place)
+      return signature_number(side.signature);
+  }
+  return signature_number(call.signature);
+}
+
 const struct history_entry *history_find(const struct history *history, uint32_t rank, uint32_t peer,
                                          uint64_t mark) {
   for (uint64_t i = history->count; i-- > 0;) {
     struct side side = history_side(&history->entries[i], rank);
-    if (awaited_mark(side.signature) == mark &&
-        (signature_kind(side.signature) != CALL_MESSAGE || side.peer == peer))
+    if (awaited_mark(side.signature, mark >> 32 == 0) == mark && involves(side, peer))
       return &history->entries[i];
   }
   return history->count ? &history->entries[history->count - 1] : NULL;

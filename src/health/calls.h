@@ -24,6 +24,8 @@ void history_read(const struct board *board, struct history *history);
 bool history_conflict(const struct history *ours, const struct history *theirs, struct signature *our_call,
                       struct signature *their_call);
 struct side history_side(const struct history_entry *entry, uint32_t rank);
+/* The number of the latest operation like `call`, whose own number is that of a later channel. */
+uint32_t history_number(const struct history *history, struct side call);
 /* The operation that left `mark` on `peer`, or else the latest. NULL if there is none. */
 const struct history_entry *history_find(const struct history *history, uint32_t rank, uint32_t peer,
                                          uint64_t mark);

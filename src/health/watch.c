@@ -211,15 +211,14 @@ int64_t watch_engine(struct health *health) {
 }
 
 /* A slot shows only the call that it belongs to. The peer's history shows the first call that differed. */
-static void explain_mismatch(struct health *health, struct side theirs, struct side ours) {
+static void explain_mismatch(struct health *health, const struct history *history, struct side theirs,
+                             struct side ours) {
   struct answer *answer = NULL;
-  struct history history;
-  history_read(health->setup.board, &history);
   bool out_of_step = signature_number(theirs.signature) != signature_number(ours.signature);
-  if (out_of_step)
+  if (out_of_step || health->setup.board->fault_channel)
     status_ask(health->setup.control, &theirs.rank, 1, &(struct patience){.timeout = 3 * PROBE_PATIENCE},
                &answer);
-  if (!answer || !status_conflicts(&history, health->rank, answer)) {
+  if (!answer || !status_conflicts(history, health->rank, answer)) {
     char sentence[CAUSE_TEXT_BYTES];
     struct text text = text_over(sentence, sizeof sentence);
     describe_mismatch(&text, theirs, ours);
@@ -247,10 +246,18 @@ void watch_conclude_gone(struct health *health, uint32_t rank, struct side ours)
 void watch_explain_fault(struct health *health) {
   const struct board *board = health->setup.board;
   uint32_t peer = (uint32_t)(board->fault_peer % health->size);
-  struct side ours = {health->rank, peer, board->fault_ours};
+  struct side ours = {health->rank, peer, board->fault_ours},
+              theirs = {peer, health->rank, board->fault_theirs};
+  struct history history;
+  history_read(board, &history);
+  if (board->fault_channel) {
+    uint64_t shift = (uint64_t)(history_number(&history, ours) - signature_number(ours.signature)) << 32;
+    ours.signature.place += shift;
+    theirs.signature.place += shift;
+  }
   uint64_t kind = port_load(&board->fault_kind);
   if (kind == FAULT_MISMATCH) {
-    explain_mismatch(health, (struct side){peer, health->rank, board->fault_theirs}, ours);
+    explain_mismatch(health, &history, theirs, ours);
   } else if (kind == FAULT_COUNT) {
     error_set("rank %u's count in device memory, %" PRIu64 ", is over the maximum of", ours.rank,
               board->fault_theirs.call);
