@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 CC = os.environ["CC"]
+CXX = os.environ.get("CXX", "c++")
 BIN = Path(os.environ["BUILD"], "bin")
 INCLUDE = Path(os.environ["BUILD"], "include")
 LIB = Path(os.environ["BUILD"], "lib")

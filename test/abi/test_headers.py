@@ -1,13 +1,12 @@
 """The public headers compile as C11 and C++17, with CUDA, with HIP and with neither."""
 
-import os
 import shutil
 import unittest
 
-from binaries import CC, CUDA_INCLUDE, HIP_INCLUDE, INCLUDE, run
+from binaries import CC, CUDA_INCLUDE, CXX, HIP_INCLUDE, INCLUDE, run
 
 HEADERS = ["nccl.h", "rccl.h", "rccl/rccl.h", "tutti.h"]
-LANGUAGES = {"c": [CC, "-std=c11"], "c++": [os.environ.get("CXX", "c++"), "-std=c++17"]}
+LANGUAGES = {"c": [CC, "-std=c11"], "c++": [CXX, "-std=c++17"]}
 STRICT = ["-Wall", "-Wextra", "-Wundef", "-pedantic", "-Werror", "-fsyntax-only", f"-I{INCLUDE}"]
 
 

@@ -3,7 +3,7 @@
 import re
 import unittest
 
-from binaries import LIB, exports, our_prototypes, run, symbols
+from binaries import CXX, LIB, exports, our_prototypes, run, symbols
 
 SHARED = [LIB / "libnccl.so.2", LIB / "librccl.so.1"]
 STATIC = LIB / "libnccl_static.a"
@@ -49,8 +49,20 @@ class Libraries(unittest.TestCase):
         for library in (SHARED[1], STATIC):
             self.assertEqual(exports(library), exports(SHARED[0]))
 
+    def test_rccls_dump_has_its_cpp_name(self):
+        source = """#include <string>
+                    #include <unordered_map>
+                    struct ncclComm;
+                    int ncclCommDump(ncclComm *, std::unordered_map<std::string, std::string> &);
+                    auto imported = ncclCommDump;"""
+        (name,) = set(re.findall(r"_Z12ncclCommDump\w+", run(CXX, "-S", "-o-", "-xc++", "-", source=source)))
+        self.assertIn(name, exports(SHARED[1]))
+
     def test_the_exports_are_the_api(self):
-        api = {*our_prototypes(), *(prefix + name for name in UNDECLARED.split() for prefix in ("nccl", "pnccl"))}
+        api = {
+            *our_prototypes(),
+            *(prefix + name for name in UNDECLARED.split() for prefix in ("nccl", "pnccl")),
+        }
         self.assertIn("ncclAllReduce", api)
         exported = exports(SHARED[0])
         self.assertEqual(api - exported, set())

@@ -15,7 +15,9 @@ STATES = {name: state for names, state in ROWS for name in re.findall(r"`(.*?)`"
 VARIABLES = {name: state for name, state in STATES.items() if name.isupper()}
 FUNCTIONS = {name: state for name, state in STATES.items() if not name.isupper()}
 # From each function's name to its symbol, which differs for C++.
-SYMBOLS = {re.sub(r"^_Z\d+(ncclCommDump).*", r"\1", name): name for name in exports(LIBRARY) if name[0] != "p"}
+SYMBOLS = {
+    re.sub(r"^_Z\d+(ncclCommDump).*", r"\1", name): name for name in exports(LIBRARY) if name[0] != "p"
+}
 
 
 def states_of(function):

@@ -127,7 +127,8 @@ static void a_named_file_that_cannot_be_read_gets_a_warning(void **state) {
 
 static void the_description_tells_what_holds(void **state) {
   (void)state;
-  write_file(".nccl.conf", "NCCL_IB_TC=1\nNCCL_IB_SL=99\nNCCL_PROTO=LL\nTUTTI_SECRET=sesame\nTUTTI_SECRT=x\n");
+  write_file(".nccl.conf",
+             "NCCL_IB_TC=1\nNCCL_IB_SL=99\nNCCL_PROTO=LL\nTUTTI_SECRET=sesame\nTUTTI_SECRT=x\n");
   setenv("NCCL_IB_TC", "2", 1);
   char bytes[256];
   struct text text = text_over(bytes, sizeof bytes);

@@ -1,6 +1,6 @@
 # A client that finds PACKAGE, with or without a version, and builds the examples with EXAMPLES_LIBRARY.
 cmake_minimum_required(VERSION 3.22)
-project(Finds LANGUAGES C)
+project(Finds LANGUAGES C ${OTHER_LANGUAGE})
 
 find_package(${PACKAGE} REQUIRED)
 if(NOT TARGET ${EXAMPLES_LIBRARY})
