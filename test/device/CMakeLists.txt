@@ -11,3 +11,25 @@ foreach(subject contract exhaustive shapes)
   add_dependencies(device_tests device_${subject})
 endforeach()
 set_tests_properties(device_exhaustive PROPERTIES LABELS no-sanitizer)
+
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+set(python ${Python3_EXECUTABLE} -B)
+add_test(NAME device_generator COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/generator_test.py)
+set_tests_properties(device_generator PROPERTIES LABELS no-sanitizer)
+
+set(one_target_each)
+foreach(vendor cuda hip)
+  string(TOUPPER ${vendor} name)
+  string(REGEX MATCH "[^,]+" first_${vendor} "${TUTTI_${name}_TARGETS}")
+  list(APPEND one_target_each -DTUTTI_${name}=${TUTTI_HAS_${name}})
+  if(TUTTI_HAS_${name})
+    add_test(NAME device_${vendor}_code
+             COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/compiled_code.py ${PROJECT_BINARY_DIR} ${vendor})
+    set_tests_properties(device_${vendor}_code PROPERTIES SKIP_RETURN_CODE 77 LABELS no-sanitizer)
+  endif()
+endforeach()
+
+add_test(NAME device_rebuilds
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/rebuilds ${PROJECT_SOURCE_DIR} ${one_target_each}
+                 -DCMAKE_CUDA_ARCHITECTURES=${first_cuda} -DGPU_TARGETS=${first_hip})
+set_tests_properties(device_rebuilds PROPERTIES LABELS "slow;no-sanitizer" TIMEOUT 900)
