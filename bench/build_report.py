@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Builds the libraries from clean, in full and generic, and compares the cost with the targets.
 
-Times are CPU seconds of the build's processes, so neither the number of cores nor other load changes them much.
+Times are CPU seconds, so neither the number of cores nor other load changes them much.
 """
 
 import argparse

@@ -114,7 +114,9 @@ def table_index(type_name: str, op: str) -> str:
 
 def host_tables(cpu_units: Dict[str, List[Unit]], chosen: Set[Combination]) -> str:
     lines = ['#include "device/element.h"', '#include "device/tables.h"', ""]
-    lines += [f'_Static_assert(ELEMENT_TYPES == {len(TYPES)} && FOLD_OPS == {len(OPS)}, "see TYPES and OPS");']
+    lines += [
+        f'_Static_assert(ELEMENT_TYPES == {len(TYPES)} && FOLD_OPS == {len(OPS)}, "see TYPES and OPS");'
+    ]
     lines += [f"move_loop loop_{name}_{unit.name};" for name, units in cpu_units.items() for unit in units]
     lines += ["", "const struct loops loop_tables[] = {"]
     for name in cpu_units:
@@ -126,7 +128,9 @@ def host_tables(cpu_units: Dict[str, List[Unit]], chosen: Set[Combination]) -> s
         lines += [f"   .generic = loop_{name}_{GENERIC.name}}},"]
     lines += ["};", f"const uint32_t loop_table_count = {len(cpu_units)};", ""]
     lines += ["const struct unroll_rule unroll_rules[] = {"]
-    lines += [f'  {{"{prefix}", {least}, {UNROLLS.index(unroll)}}},' for prefix, least, unroll in UNROLL_RULES]
+    lines += [
+        f'  {{"{prefix}", {least}, {UNROLLS.index(unroll)}}},' for prefix, least, unroll in UNROLL_RULES
+    ]
     return c_file([*lines, "};"])
 
 
@@ -198,7 +202,9 @@ def main(argv: Optional[Sequence[str]] = None) -> int:
         print(f"TUTTI_ONLY_KERNELS: {error}", file=sys.stderr)
         return 1
     folder = options.folder.absolute()
-    vendors = {vendor: targets for vendor, targets in (("cuda", options.cuda), ("hip", options.hip)) if targets}
+    vendors = {
+        vendor: targets for vendor, targets in (("cuda", options.cuda), ("hip", options.hip)) if targets
+    }
     files = generate(folder, set() if options.generic else chosen, options.instruction_sets, vendors)
     for name, text in files.items():
         write_if_changed(folder / name, text)

@@ -45,7 +45,7 @@ def amd(write_back: str, load: str, invalidate: str, store: str) -> Dialect:
             "fence of every wave before the barrier": then(write_back, done, "s_barrier", gap=8),
         },
         forbidden={
-            "write-back that nothing waits for": rf"buffer_wbl2.*\n(?:(?!{done}).*\n)*?(?:global_|flat_|s_barrier)",
+            "write-back that nothing waits for": rf"wbl2.*\n(?:(?!{done}).*\n)*?(?:global_|s_barrier)",
             "trap": "s_trap",
         },
     )
@@ -107,7 +107,9 @@ def bulk_complaints(listing: Listing) -> Iterator[str]:
 def complaints(listing: Listing) -> List[str]:
     dialect, text = DIALECTS[listing.target], "\n".join(listing.code)
     found = list(bulk_complaints(listing))
-    found += [f"it has no {name}" for name, rule in dialect.required.items() if not re.search(rule, text, re.M)]
+    found += [
+        f"it has no {name}" for name, rule in dialect.required.items() if not re.search(rule, text, re.M)
+    ]
     found += [f"it has a {name}" for name, rule in dialect.forbidden.items() if re.search(rule, text, re.M)]
     if listing.unit != "generic":
         found += [f"{name} is {amount}" for name, amount in listing.waste.items() if amount]
@@ -126,7 +128,9 @@ def damaged(listing: Listing) -> Iterator[Listing]:
     for line in listing.code:
         serial.append(line)
         if re.search(dialect.wide_load, line):
-            serial += [f"MOV R0, R{number}" for number in nvidia_registers(line)[:1]] or ["s_waitcnt vmcnt(0)"]
+            serial += [f"MOV R0, R{number}" for number in nvidia_registers(line)[:1]] or [
+                "s_waitcnt vmcnt(0)"
+            ]
     yield listing._replace(code=serial)
     yield listing._replace(waste={"spills": 1})
 

@@ -57,7 +57,12 @@ class Output(unittest.TestCase):
         slots = re.findall(r'\.fold\[(\d)\]\[(\w+)\]\[(\w+)\] = {"tutti_(\w+)"', self.text("cuda_images.c"))
         self.assertEqual(len(slots), 12 * 6 * 3)
         for index, type_name, op, unit in slots:
-            for macro in (f"UNROLL {2 ** int(index)}", f"TYPE {type_name}", f"OP {op}", f"ENTRY tutti_{unit}"):
+            for macro in (
+                f"UNROLL {2 ** int(index)}",
+                f"TYPE {type_name}",
+                f"OP {op}",
+                f"ENTRY tutti_{unit}",
+            ):
                 self.assertIn(f"#define UNIT_{macro}\n", self.text(f"gpu/{unit}.c"))
 
     def test_the_generic_loop_fills_what_the_filter_leaves(self) -> None:

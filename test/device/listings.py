@@ -42,7 +42,9 @@ def cuda_listings(image: Path) -> Iterator[Listing]:
     usage = {name: int(value) for name, value in re.findall(r"\b(REG|STACK|LOCAL):(\d+)", text)}
     code = re.findall(r"^\s+/\*[0-9a-f]+\*/\s+(.*?)\s*;", text, re.MULTILINE)
     if code:
-        yield Listing(image.stem, "sm_90", code, usage["REG"], {key: usage[key] for key in ("STACK", "LOCAL")})
+        yield Listing(
+            image.stem, "sm_90", code, usage["REG"], {key: usage[key] for key in ("STACK", "LOCAL")}
+        )
 
 
 def bundle_entries(bundle: bytes) -> Iterator[Tuple[str, bytes]]:
