@@ -38,9 +38,9 @@ ncclResult_t network_link(struct network *network, uint32_t peer, enum lane lane
 /* For a CPU rank: its own thread moves the slots while it runs an operation. */
 struct network_poller network_poller(struct network *network);
 /* For a GPU rank, just before a launch that uses network links. The proxy polls until that launch has ended,
- * which it learns if the result goes into the program's `ticket`. A captured one may be replayed at any time.
- */
-uint32_t network_expect(struct network *network, bool captured);
+ * which it learns if the result goes into the program's `ticket`. A captured one may be replayed at any time,
+ * so it gives the count of the rank's graphs, and the proxy polls until that is 0. Others give NULL. */
+uint32_t network_expect(struct network *network, const atomic_uint *graphs);
 
 /* Asked about a peer that the control connections found gone: whether nothing more can come from it, beyond
  * what is in the queues already or waits only for room in them. Any thread may ask. */

@@ -4,8 +4,10 @@
 #include <glob.h>
 #include <stdlib.h>
 
-#define SETTLING (300 * MILLISECOND)
-#define WATCHING (700 * MILLISECOND)
+#define STRETCH (250 * MILLISECOND)
+enum { MOST_STRETCHES = 60 };
+/* The promise is 2%. Sanitizers and noise get the rest. */
+#define GRAPH_SHARE 0.04
 
 static void read_line(const char *folder, const char *name, char line[128]) {
   char path[256];
@@ -32,20 +34,24 @@ static int64_t proxy_time(void) {
   return time;
 }
 
-static double idle_share(struct rank *rank) {
+/* The proxy's share of a core, in the first stretch that is below the limit. A loaded machine may let it
+ * finish its work late. */
+static double await_share(struct rank *rank, double limit) {
+  double share = 1;
   job_barrier(rank);
-  clock_nap(SETTLING);
-  int64_t before = proxy_time(), began = clock_now();
-  clock_nap(WATCHING);
-  double share = (double)(proxy_time() - before) / (double)(clock_now() - began);
+  for (int stretch = 0; stretch < MOST_STRETCHES && share > limit; stretch++) {
+    int64_t before = proxy_time(), began = clock_now();
+    clock_nap(STRETCH);
+    share = (double)(proxy_time() - before) / (double)(clock_now() - began);
+  }
+  CHECK(share <= limit, "an idle proxy takes %.3f%% of a core", 100 * share);
   job_barrier(rank);
   return share;
 }
 
 static void rest_after_work(struct rank *rank) {
   exchange(rank);
-  double share = idle_share(rank);
-  CHECK(share == 0, "an idle proxy took %.3f%% of a core", 100 * share);
+  await_share(rank, 0);
   exchange(rank);
 }
 
@@ -63,45 +69,43 @@ static void rest_between_replays(struct rank *rank) {
   void *graph = runtime_capture_end(rank->runtime, rank->stream);
   runtime_graph_launch(rank->runtime, graph, rank->stream);
   trials_check(rank);
-  double share = idle_share(rank);
-  printf("with a graph, the idle proxy takes %.2f%% of a core\n", 100 * share);
-  CHECK(share < 0.05, "that is far beyond the 2%% that are promised");
+  clock_nap(STRETCH);
+  printf("with a graph, the idle proxy takes %.2f%% of a core\n", 100 * await_share(rank, GRAPH_SHARE));
   trials_refill(rank);
   runtime_graph_launch(rank->runtime, graph, rank->stream);
   trials_check(rank);
   runtime_graph_destroy(rank->runtime, graph);
+  await_share(rank, 0);
 }
 
-static void a_proxy_with_a_graph_backs_off(void **state) {
+static void a_proxy_backs_off_until_its_graph_is_gone(void **state) {
   (void)state;
   struct job_spec spec = job_across(2, 1, rest_between_replays);
   if (spec.rank[0].platform == tuttiPlatformCpu) skip();
   assert_job(&spec);
 }
 
-/* The fewest over a while, since control connections come and go. */
-static int lasting_connections(struct rank *rank) {
-  int fewest = INT_MAX;
+/* Waits, since control connections come and go. */
+static void await_connections(struct rank *rank, int least, int most, const char *after) {
   job_barrier(rank);
-  for (int look = 0; look < 5; look++, clock_nap(20 * MILLISECOND)) {
-    int count = connections_to("");
-    fewest = MIN(fewest, count);
+  int count;
+  for (int look = 0; (count = connections_to("")) < least || count > most; look++) {
+    CHECK(look < 10 * MOST_STRETCHES, "after %s it has %d connections, not %d to %d", after, count, least,
+          most);
+    clock_nap(STRETCH / 10);
   }
   job_barrier(rank);
-  return fewest;
 }
 
 static void count_connections(struct rank *rank) {
   int remote_ranks = rank->count - *(const int *)rank->argument;
-  CHECK(lasting_connections(rank) == 0, "set-up left connections behind");
+  await_connections(rank, 0, 0, "set-up");
   for (enum call_kind kind = CALL_ALL_REDUCE; kind <= CALL_ALL_GATHER; kind++)
     for (size_t count = 2; count <= 32 * KIB; count *= 128)
       trial_run(rank, &(struct trial){.call = {kind, ncclFloat32, ncclSum, count}});
-  int peers = lasting_connections(rank) / 2;
-  CHECK(peers < remote_ranks, "it is connected to all %d ranks of other hosts", peers);
+  await_connections(rank, 0, 2 * (remote_ranks - 1), "the collectives of the tree");
   trial_run(rank, &(struct trial){.call = {CALL_ALL_TO_ALL, ncclFloat32, ncclSum, 10}});
-  int streams = lasting_connections(rank);
-  CHECK(streams == 2 * remote_ranks, "it has %d streams with %d ranks", streams, remote_ranks);
+  await_connections(rank, 2 * remote_ranks, 2 * remote_ranks, "AlltoAll");
 }
 
 static void connections_are_made_on_demand(void **state) {
@@ -117,7 +121,7 @@ int main(int argc, char **argv) {
   if (job_take_options(argc, argv) > 1) cmocka_set_test_filter(argv[1]);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(an_idle_proxy_sleeps),
-      cmocka_unit_test(a_proxy_with_a_graph_backs_off),
+      cmocka_unit_test(a_proxy_backs_off_until_its_graph_is_gone),
       cmocka_unit_test(connections_are_made_on_demand),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

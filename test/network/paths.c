@@ -43,7 +43,9 @@ static void rename_and_exchange(struct rank *rank) {
   job_connect(rank, &rank->comm);
   exchange(rank);
   job_barrier(rank);
-  CHECK(connections_to("") == 0, "ranks of one host talk over TCP");
+  for (int64_t deadline = clock_now() + PROMPT; connections_to(""); clock_nap(10 * MILLISECOND))
+    CHECK(clock_now() < deadline, "ranks of one host talk over TCP");
+  job_barrier(rank);
 }
 
 static void different_host_names_are_one_host(void **state) {

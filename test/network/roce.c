@@ -95,6 +95,34 @@ static void a_port_that_leads_nowhere_is_an_error(void **state) {
   assert_int_equal(system("ip link set net2 down"), 0);
 }
 
+/* Stand-ins for parts of sysfs put rxe0 under one PCIe switch with each vendor's first simulated GPU. */
+static int put_gpus_beside_rxe0(void **state) {
+  (void)state;
+  return system("set -e; switch=/tmp/pci0000:00/0000:00:01.0; nics=/sys/class/infiniband;"
+                "mount -t tmpfs pci /sys/bus/pci/devices; mount -t tmpfs nics $nics; mkdir $nics/rxe0;"
+                "mkdir -p $switch/5a1d:1a:00.0 $switch/5c0d:1a:00.0 $switch/0000:04:00.0;"
+                "ln -s $switch/* /sys/bus/pci/devices; ln -s $switch/0000:04:00.0 $nics/rxe0/device;"
+                "ln -s /sys/devices/virtual/infiniband/rxe0/* $nics/rxe0;"
+                "ln -s /sys/devices/virtual/infiniband/rxe[12] $nics");
+}
+
+static int restore_sysfs(void **state) {
+  (void)state;
+  return system("umount /sys/class/infiniband /sys/bus/pci/devices && rm -r /tmp/pci0000:00");
+}
+
+/* The NIC can register a simulated GPU's memory only while that is not protected from the host. */
+static void gpus_are_reached_directly_or_staged(void **state) {
+  (void)state;
+  struct job_spec spec = job_across(2, 1, exchange);
+  if (!getenv("GPUSIM_DEVICES")) skip();
+  spec.rank[0].platform = tuttiPlatformCuda;
+  spec.rank[1].platform = tuttiPlatformHip;
+  assert_traffic(&spec, "through host memory as the drivers offer neither", 1);
+  spec.environment[0] = "GPUSIM_PROTECT=0";
+  assert_traffic(&spec, "rxe0:1 with GID 1, GPUDirect", 1);
+}
+
 int main(int argc, char **argv) {
   if (job_take_options(argc, argv) > 1) cmocka_set_test_filter(argv[1]);
   CHECK(getenv("IN_GUEST"), "run this under test/network/in-guest");
@@ -102,6 +130,8 @@ int main(int argc, char **argv) {
       cmocka_unit_test(all_of_a_hosts_nics_carry_traffic),
       cmocka_unit_test(a_named_nic_carries_it_all),
       cmocka_unit_test(settings_and_dead_ports_lead_to_tcp),
+      cmocka_unit_test_setup_teardown(gpus_are_reached_directly_or_staged, put_gpus_beside_rxe0,
+                                      restore_sysfs),
       cmocka_unit_test(a_killed_rank_is_named),
       cmocka_unit_test(a_port_that_leads_nowhere_is_an_error),
   };

@@ -63,7 +63,8 @@ static ncclResult_t start_kernel(struct gpu *leader, void *stream) {
   uint8_t *to = leader->spill ? leader->spill->memory.host + leader->spill_at : (uint8_t *)launch.programs;
   FOR_FUSED(rank, leader) {
     struct batch *batch = rank->batch;
-    batch->program.ticket = batch->network ? network_expect(batch->network, rank->capture.graph != NULL) : 0;
+    const atomic_uint *graphs = rank->capture.graph ? &rank->order.graphs : NULL;
+    batch->program.ticket = batch->network ? network_expect(batch->network, graphs) : 0;
     pack_write(&rank->pack, batch, to);
     to += shape.stride;
   }

@@ -4,7 +4,7 @@
 
 enum {
   HEADER_BYTES = 64, /* sent inline where the NIC can */
-  RETRIES = 6, /* soft-RoCE takes 7, the most, to mean for ever */
+  RETRIES = 6,       /* soft-RoCE takes 7, the most, to mean for ever */
   RETRY_FOREVER = 7,
   NOT_READY_PAUSE = 12, /* 0.64 ms */
   HOPS = 255

@@ -87,12 +87,18 @@ struct network_poller network_poller(struct network *network) {
   return (struct network_poller){poll_for_rank, network};
 }
 
-uint32_t network_expect(struct network *network, bool captured) {
-  if (captured) network->replays = true;
-  uint32_t ticket = ++network->ticket;
-  if (!ticket) ticket = ++network->ticket;
+uint32_t network_expect(struct network *network, const atomic_uint *graphs) {
+  uint32_t ticket = 0;
+  if (graphs) network->graphs = graphs;
+  while (!graphs && !ticket) ticket = ++network->ticket;
+  network->launches++;
   rouse(network);
   return ticket;
+}
+
+static bool kernel_may_run(const struct network *network) {
+  const atomic_uint *graphs = network->graphs;
+  return (graphs && *graphs) || port_load_acquire(&network->setup.board->ticket) != network->ticket;
 }
 
 /* Waits for the alarm and, if `attentive`, for peers. */
@@ -126,7 +132,7 @@ static bool report_trouble(struct network *network) {
 
 struct vigil {
   uint64_t polls;
-  uint32_t ticket;
+  uint32_t launches;
   int64_t last_work;
 };
 
@@ -137,19 +143,19 @@ static void take_turn(struct network *network, struct vigil *vigil) {
     rest(network, STANDBY, false);
     return;
   }
-  uint32_t ticket = network->ticket;
+  uint32_t launches = network->launches;
   /* Read before the pass, which then sees all that the launch did. */
-  bool launched = network->replays || port_load_acquire(&network->setup.board->ticket) != ticket;
+  bool launched = kernel_may_run(network);
   int64_t now = clock_now(), idle = now - vigil->last_work;
   bool spins = launched && idle < SPIN;
-  if (work(network, !spins) || ticket != vigil->ticket) {
-    vigil->ticket = ticket;
+  if (work(network, !spins) || launches != vigil->launches) {
+    vigil->launches = launches;
     vigil->last_work = now;
   } else if (spins) {
     sched_yield();
   } else {
     network->dozing = true;
-    if (network->polls == polls && network->ticket == ticket)
+    if (network->polls == polls && network->launches == launches)
       rest(network, launched ? MIN(idle / NAP_DIVISOR, LONGEST_NAP) : FOREVER, true);
     network->dozing = false;
   }

@@ -68,11 +68,12 @@ struct network {
   atomic_bool closing;
   pthread_mutex_t making; /* held while a queue is made; taken before the lock */
 
-  _Atomic uint32_t contenders; /* threads that want the lock: pollers stand back for them */
-  _Atomic uint64_t polls;      /* by a CPU rank's own thread */
-  _Atomic uint32_t ticket;     /* of a GPU rank's latest launch */
-  atomic_bool replays;         /* a graph may use the network at any time */
-  atomic_bool dozing;          /* the proxy needs the alarm to notice the last three */
+  _Atomic uint32_t contenders;       /* threads that want the lock: pollers stand back for them */
+  _Atomic uint64_t polls;            /* by a CPU rank's own thread */
+  _Atomic uint32_t launches;         /* by a GPU rank, captured ones included */
+  atomic_bool dozing;                /* the proxy needs the alarm to notice the last two */
+  _Atomic uint32_t ticket;           /* of the latest launch that was not captured */
+  const atomic_uint *_Atomic graphs; /* the rank's count of them, once one uses the network */
 
   pthread_mutex_t lock; /* guards the rest, and all that it points to */
   struct peer **by_rank, *peers;
