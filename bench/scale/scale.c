@@ -145,6 +145,7 @@ static int run_rank(int rank, int ranks, void *context) {
 
 int main(int argc, char **argv) {
   CHECK(argc == 3, "usage: with-hosts HOSTS scale_perf HOSTS RANKS_PER_HOST");
+  setvbuf(stdout, NULL, _IOLBF, 0);
   struct shared *shared = shared_memory(sizeof *shared);
   int hosts = parse_int("HOSTS", argv[1], 2, MOST_HOSTS);
   shared->per_host = parse_int("RANKS_PER_HOST", argv[2], 2, MOST_PER_HOST);

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MOST_DESCRIPTORS = 4096 };
+enum { MOST_DESCRIPTORS = 1024 };
 
 double footprint_mib(void) {
   FILE *file = fopen("/proc/self/smaps_rollup", "re");

@@ -17,7 +17,7 @@ struct peer_record {
 /* The health thread's own. */
 struct watch {
   uint64_t stalls[MAX_CHANNELS];
-  int64_t looked_at, next_probe;
+  int64_t looked_at, next_probe, earliest_probe;
   uint32_t next_peer; /* where the search for awaited peers starts, so that each gets its turn */
   uint32_t called;    /* ranks so far, in the roll call */
   int absentee;       /* one that the roll call found gone, or -1 */

@@ -13,6 +13,8 @@
 #define IDLE_TICK (100 * MILLISECOND)
 #define WAITING_TICK (50 * MILLISECOND)
 #define LONGEST_PROBE_INTERVAL (400 * MILLISECOND)
+/* Bounds the rate of questions, which would otherwise slow an overloaded job until it stands still. */
+#define TIME_PER_QUESTION (20 * MILLISECOND)
 /* A rank that left because another failed has spread that cause, which may still be on its way here. */
 #define BLAME_GRACE (100 * MILLISECOND)
 /* A live process may keep its connections open for good. */
@@ -167,7 +169,9 @@ static void probe(struct health *health, int64_t now, int64_t deadline) {
   monitor_unlock(&health->monitor);
 
   int64_t waited = now - health->waits_since;
-  health->watch.next_probe = now + MIN(MAX(waited / 4, IDLE_TICK), LONGEST_PROBE_INTERVAL);
+  health->watch.earliest_probe = now + awaited.count * TIME_PER_QUESTION;
+  health->watch.next_probe =
+      MAX(now + MIN(MAX(waited / 4, IDLE_TICK), LONGEST_PROBE_INTERVAL), health->watch.earliest_probe);
   if (now + PROBE_PATIENCE <= deadline) ask(health, &awaited); /* else the survey is about to */
 }
 
@@ -198,7 +202,7 @@ int64_t watch_engine(struct health *health) {
     if (since) collect_awaited(health, 0); /* the marks may be from earlier waits */
     drop_lines(health);
     health->watch.roll_is_stuck = health->watch.is_short = false;
-    health->watch.next_probe = 0;
+    health->watch.next_probe = health->watch.earliest_probe;
     return now + (since ? WAITING_TICK : IDLE_TICK);
   }
   if (!since) return now + IDLE_TICK;

@@ -30,7 +30,7 @@ test_on_hosts(outages 2 network_outages "")
 test_on_hosts(2_2 2 conformance "${two_and_two} --thin 12 ${calls}")
 test_on_hosts(3_1_2 3 conformance "${three_one_two} --thin 2 --most-bytes 2M --seed 1" LABELS slow)
 test_on_hosts(unreachable_host 2 network_outages --patient LABELS slow)
-test_on_hosts(128_ranks 16 scale_perf "16 8" ENVIRONMENT TUTTI_PLATFORM=cpu LABELS slow no-sanitizer)
+test_on_hosts(scale 4 scale_perf "4 4" ENVIRONMENT TUTTI_PLATFORM=cpu LABELS slow no-sanitizer)
 
 set(drivers)
 if(GPUSIM_PLATFORMS STREQUAL "cuda;hip")

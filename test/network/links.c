@@ -2,7 +2,7 @@
 #include "base/descriptor.h"
 #include "base/util.h"
 #include "network/pair.h"
-#include "transport/network/frame.h"
+#include "transport/network/state.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -70,23 +70,40 @@ static void credited_slots_outlive_their_sender(void **state) {
   assert_false(pair[1].failed);
 }
 
-/* Plays rank 0, which opens LANE_UP and then sends the frame a number of times. */
-static void send_frames(struct side *pair, struct frame frame, int times) {
-  struct {
-    struct frame frame;
-    struct rdma_card card;
-  } open = {.frame = {.kind = FRAME_OPEN, .lane = LANE_UP, .count = sizeof open.card}};
+static int open_stream(struct side *pair) {
   int stream;
   enum outcome outcome;
   uint8_t purpose = PURPOSE_FRAMES;
   assert_int_equal(control_open_stream(pair[0].control, 1, &purpose, sizeof purpose,
                                        &(struct patience){.timeout = PATIENCE}, &stream, &outcome),
                    ncclSuccess);
+  return stream;
+}
+
+/* Plays rank 0, which opens LANE_UP and then sends the frame a number of times. */
+static void send_frames(struct side *pair, struct frame frame, int times) {
+  struct {
+    struct frame frame;
+    struct rdma_card card;
+  } open = {.frame = {.kind = FRAME_OPEN, .lane = LANE_UP, .count = sizeof open.card}};
+  int stream = open_stream(pair);
   assert_int_equal(write(stream, &open, sizeof open), sizeof open);
   open.frame = frame;
   size_t bytes = frame.kind <= FRAME_GRANT ? sizeof open : sizeof frame;
   while (times--) send(stream, &open, bytes, MSG_NOSIGNAL);
   descriptor_close(&stream);
+}
+
+static void abandoned_streams_do_not_add_up(void **state) {
+  struct side *pair = *state;
+  for (int attempt = 0; attempt < 100; attempt++) {
+    int stream = open_stream(pair);
+    descriptor_close(&stream);
+    /* The proxy stands by for a rank that polls, even if that rank gets no further. */
+    pair[1].network->polls++;
+  }
+  pair_cross_slots(pair);
+  assert_false(pair[1].failed);
 }
 
 static void frames_that_make_no_sense_are_refused(void **state) {
@@ -124,6 +141,7 @@ int main(void) {
       cmocka_unit_test_setup_teardown(slots_arrive_before_the_rank_has_made_its_end, open_pair, close_pair),
       cmocka_unit_test_setup_teardown(a_full_queue_holds_up_no_other, open_pair, close_pair),
       cmocka_unit_test_setup_teardown(credited_slots_outlive_their_sender, open_pair, close_pair),
+      cmocka_unit_test_setup_teardown(abandoned_streams_do_not_add_up, open_pair, close_pair),
       cmocka_unit_test(frames_that_make_no_sense_are_refused),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

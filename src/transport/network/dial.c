@@ -1,13 +1,15 @@
 /* Opens streams, and finds out what a broken connection means. A peer that has left or stopped is no trouble
  * here: the communicator's health judges that, since no operation may need the peer any more. */
 #include "base/descriptor.h"
+#include "base/util.h"
 #include "transport/network/state.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-/* One attempt; then other errands have their turn. */
+/* One attempt; then other errands have their turn. It doubles for a peer that is there but slow to answer. */
 #define DIAL_PATIENCE (2 * SECOND)
+enum { MOST_DOUBLINGS = 4 };
 
 static ncclResult_t check_closing(void *context) {
   return ((struct network *)context)->closing ? fail(ncclInternalError, "the network is closing")
@@ -31,7 +33,7 @@ static bool give_up(struct network *network, ncclResult_t code, int culprit) {
 /* Returns false if it is worth trying again. Otherwise *socket is the stream, or -1. */
 static bool dial(struct network *network, struct errand *errand, uint8_t purpose, int *socket) {
   uint32_t rank = errand->peer->rank;
-  struct patience patience = {DIAL_PATIENCE, check_closing, network};
+  struct patience patience = {DIAL_PATIENCE << MIN(errand->attempts, MOST_DOUBLINGS), check_closing, network};
   enum outcome outcome;
   int64_t began = clock_now(), limit = network->settings.timeout ? network->settings.timeout : STALL_WARNING;
   *socket = -1;
@@ -45,6 +47,7 @@ static bool dial(struct network *network, struct errand *errand, uint8_t purpose
     refused.outcome = OUTCOME_UNREACHABLE;
     return give_up(network, control_call_failure(&refused, rank), (int)rank);
   }
+  errand->attempts += outcome == OUTCOME_SILENT;
   if (outcome != OUTCOME_UNREACHABLE)
     errand->unreachable_since = 0;
   else if (!errand->unreachable_since)

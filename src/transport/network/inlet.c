@@ -135,7 +135,16 @@ static uint32_t count_inlets(const struct network *network, uint32_t rank) {
   return count;
 }
 
+/* While this process was stopped or starved, the peer may have tried many times and hung up. */
+static void close_abandoned(struct network *network, uint32_t rank) {
+  for (struct inlet *inlet = network->inlets, *next; inlet; inlet = next) {
+    next = inlet->next;
+    if (inlet->peer->rank == rank) inlet_ready(network, &inlet->watch, 0);
+  }
+}
+
 static ncclResult_t inlet_open(struct network *network, uint32_t from, int socket) {
+  close_abandoned(network, from);
   struct peer *peer = peer_of(network, from);
   bool too_many = count_inlets(network, from) >= MAX_INLETS_PER_PEER;
   struct inlet *inlet = peer && !too_many ? malloc(sizeof *inlet) : NULL;

@@ -13,7 +13,7 @@
 #include <sys/eventfd.h>
 
 enum { EVENTS_PER_PASS = 32 };
-#define STANDBY (5 * MILLISECOND)
+#define STANDBY (20 * MILLISECOND)
 #define FOREVER (3600 * SECOND)
 /* After its last work, a GPU's proxy spins, and then naps for a small share of the time that has passed. */
 #define SPIN (200 * MICROSECOND)
