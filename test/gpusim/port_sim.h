@@ -4,7 +4,10 @@
 
 #include "gpusim/lane.h"
 
-#define PORT_FN static inline __attribute__((always_inline, unused))
+/* Forced inlining and unrolling would make a unit take ten times as long to compile. */
+#define PORT_FN static inline __attribute__((unused))
+#define PORT_UNROLL
+#define PORT_ROLLED
 #define PORT_LANES lane_count()
 #define PORT_ROWS 8
 

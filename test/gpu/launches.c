@@ -1,0 +1,145 @@
+/* What a call asks of the driver. */
+#include "gpu/gpu_test.h"
+
+#include <string.h>
+
+static void expect_only_launches(struct gpusim_counts before, uint64_t launches) {
+  struct gpusim_counts after = counts_now();
+  CHECK(after.launches - before.launches == launches, "it took %zu launches",
+        (size_t)(after.launches - before.launches));
+  EXPECT(after.allocations == before.allocations);
+  EXPECT(after.copies == before.copies);
+  EXPECT(after.synchronisations == before.synchronisations);
+  EXPECT(after.event_waits == before.event_waits);
+  EXPECT(after.module_loads == before.module_loads);
+}
+
+static void run_counted(struct rank *rank, const struct trial *trial, int calls) {
+  for (int call = 0; call < calls; call++) trial_stage(rank, trial);
+  struct gpusim_counts before = counts_now();
+  if (calls > 1) CHECK_NCCL(ncclGroupStart());
+  CHECK_NCCL(trials_issue(rank));
+  if (calls > 1) CHECK_NCCL(ncclGroupEnd());
+  expect_only_launches(before, 1);
+  trials_check(rank);
+  trials_clear(rank);
+}
+
+static void a_call_is_one_launch(struct rank *rank) {
+  for (enum call_kind kind = 0; kind <= CALL_SHIFT; kind++)
+    for (size_t count = TINY; count <= SMALL; count += SMALL - TINY) {
+      struct trial trial = trial_of(kind, count);
+      if (rank->spec->rank[1].host) trial_run(rank, &trial); /* the network's links are made on first use */
+      run_counted(rank, &trial, 1);
+    }
+  struct trial large = trial_of(CALL_ALL_REDUCE, LARGE);
+  trial_run(rank, &large);
+  run_counted(rank, &large, 1);
+}
+
+static void a_tiny_call_is_one_block(struct rank *rank) {
+  struct trial tiny = trial_of(CALL_ALL_REDUCE, TINY), large = trial_of(CALL_ALL_REDUCE, LARGE);
+  run_counted(rank, &tiny, 1);
+  EXPECT(counts_now().blocks == 1);
+  run_counted(rank, &large, 1);
+  EXPECT(counts_now().blocks > 1);
+}
+
+/* Enough rounds for the programs to fill their pinned memory several times. */
+static void a_hundred_all_reduces_are_one_launch(struct rank *rank) {
+  struct trial trial = trial_of(CALL_ALL_REDUCE, 16);
+  run_counted(rank, &trial, 100);
+  uint32_t *numbers = workspace_take(rank, sizeof(uint32_t[100]));
+  for (int round = 0; round < 50; round++) {
+    struct gpusim_counts before = counts_now();
+    CHECK_NCCL(ncclGroupStart());
+    for (int call = 0; call < 100; call++) number_sum(rank, numbers + call, rank->stream);
+    CHECK_NCCL(ncclGroupEnd());
+    expect_only_launches(before, 1);
+    runtime_synchronize(rank->runtime, rank->stream);
+  }
+}
+
+/* The groups' programs must outlast a stream that is far behind. */
+static void the_host_may_run_far_ahead(struct rank *rank) {
+  enum { ROUNDS = 30, CALLS = 100 };
+  static uint32_t values[ROUNDS * CALLS];
+  uint32_t *numbers = workspace_take(rank, sizeof values);
+  for (uint32_t index = 0; index < COUNT_OF(values); index++) values[index] = index;
+  runtime_upload(rank->runtime, numbers, values, sizeof values, rank->stream);
+  void *hold = simulator()->hold(rank->stream);
+  for (uint32_t index = 0; index < COUNT_OF(values); index++) {
+    if (index % CALLS == 0) CHECK_NCCL(ncclGroupStart());
+    number_sum(rank, numbers + index, rank->stream);
+    if (index % CALLS == CALLS - 1) CHECK_NCCL(ncclGroupEnd());
+  }
+  simulator()->resume(hold);
+  runtime_download(rank->runtime, values, numbers, sizeof values, rank->stream);
+  for (uint32_t index = 0; index < COUNT_OF(values); index++) EXPECT(values[index] == index * rank->count);
+}
+
+static void kernels_load_once_for_each_device(struct rank *rank) {
+  uint64_t loads = counts_now().module_loads;
+  ncclComm_t second = NULL;
+  job_connect(rank, &second);
+  exercise(rank);
+  EXPECT(loads > 0 && counts_now().module_loads == loads);
+  CHECK_NCCL(ncclCommDestroy(second));
+}
+
+static bool has_f32_sum(void) { return HAS_F32_SUM; }
+
+static void the_kernel_suits_the_group(struct rank *rank) {
+  struct trial sum = trial_of(CALL_ALL_REDUCE, SMALL), gather = trial_of(CALL_ALL_GATHER, SMALL), other = sum;
+  other.call.type = ncclInt32;
+  trial_run(rank, &gather);
+  EXPECT(strstr(counts_now().entry, "tutti_copy_u"));
+  trial_stage(rank, &gather);
+  trial_run(rank, &sum);
+  EXPECT(strstr(counts_now().entry, "tutti_f32_sum_u"));
+  trial_stage(rank, &other);
+  trial_run(rank, &sum);
+  EXPECT(strstr(counts_now().entry, "tutti_generic"));
+}
+
+/* A call that returns an error before its kernel is launched has not taken place. */
+static void a_refused_launch_leaves_the_communicator_usable(struct rank *rank) {
+  uint32_t *number = number_create(rank, 1);
+  runtime_select(rank->runtime, rank->count);
+  void *foreign = runtime_stream_create(rank->runtime), *stale = runtime_stream_create(rank->runtime);
+  runtime_stream_destroy(rank->runtime, stale);
+  runtime_select(rank->runtime, rank->device);
+  expect_error(ncclAllReduce(number, number, 1, ncclUint32, ncclSum, rank->comm, foreign),
+               ncclUnhandledCudaError, "stream");
+  expect_error(ncclAllReduce(number, number, 1, ncclUint32, ncclSum, rank->comm, stale),
+               ncclUnhandledCudaError, "stream");
+  if (tested_platform == tuttiPlatformHip) EXPECT(DRIVER(NULL, "hipGetLastError", void)() == 0);
+  exercise(rank);
+}
+
+static void abort_ends_a_waiting_kernel(struct rank *rank) {
+  uint32_t *numbers = workspace_take(rank, sizeof(uint32_t[LARGE]));
+  if (rank->index == 0) {
+    CHECK_NCCL(ncclAllReduce(numbers, numbers, LARGE, ncclUint32, ncclSum, rank->comm, rank->stream));
+    CHECK_NCCL(ncclCommAbort(rank->comm));
+    rank->comm = NULL;
+    number_expect(rank, numbers + LARGE - 1, UINT32_MAX, rank->stream);
+  }
+  job_barrier(rank);
+}
+
+const struct gpu_case launch_cases[] = {
+    CASE(a_call_is_one_launch, 2),
+    VARIANT(a_call_is_one_launch, "_among_eight", 8),
+    VARIANT(a_call_is_one_launch, "_between_hosts", 2, .own_hosts = true),
+    CASE(a_tiny_call_is_one_block, 2),
+    CASE(a_hundred_all_reduces_are_one_launch, 2),
+    CASE(the_host_may_run_far_ahead, 2),
+    CASE(kernels_load_once_for_each_device, 2),
+    CASE(the_kernel_suits_the_group, 2, .is_possible = has_f32_sum),
+    CASE(a_refused_launch_leaves_the_communicator_usable, 2),
+    CASE(abort_ends_a_waiting_kernel, 2),
+    VARIANT(exercise, "_with_all_256_lanes", 2, .environment = {"GPUSIM_LANES=256", "GPUSIM_UNITS=2"}),
+    VARIANT(exercise, "_with_one_block", 3, .environment = {"GPUSIM_UNITS=1", "GPUSIM_SEED=2"}),
+    {0},
+};
