@@ -40,7 +40,7 @@ static uint64_t *spell_layout(uint64_t *word, const tuttiLayout_t *layout) {
 
 static ncclResult_t spell_key(struct reshards *reshards, const struct reshard_request *request) {
   size_t most = 5 + (size_t)request->dimensions + 2 * (size_t)(request->from->nRanks + request->to->nRanks);
-  if (most > reshards->key_capacity) {
+  if (!reshards->key || most > reshards->key_capacity) {
     uint64_t *key = realloc(reshards->key, most * sizeof *key);
     if (!key) return fail_memory();
     reshards->key = key;

@@ -59,9 +59,13 @@ static void crew_free(struct crew *crew) {
 
 static bool crew_has(const struct crew *crew, uint32_t member) { return crew->indices[member] != NO_MEMBER; }
 
-/* Spreads the turns evenly over the crew. */
+/* Spreads the turns evenly over `count` candidates. */
+static uint32_t turn_among(const struct planner *planner, uint32_t count) {
+  return (uint32_t)((uint64_t)planner->turn * count / ((uint64_t)planner->pieces * planner->slices));
+}
+
 static uint32_t crew_on_duty(const struct planner *planner, const struct crew *crew) {
-  return crew->members[(uint64_t)planner->turn * crew->size / (planner->pieces * planner->slices)];
+  return crew->members[turn_among(planner, crew->size)];
 }
 
 static void travel(struct planner *planner, const struct crew *crew, uint32_t hub, uint32_t owner,
@@ -87,7 +91,7 @@ static uint32_t pick_replica(const struct planner *planner, uint32_t receiver) {
   if (mesh_has(from, receiver)) return receiver;
   uint32_t near = 0;
   for (uint32_t i = 0; i < from->size; i++) near += seats[from->members[i]].host == seats[receiver].host;
-  if (!near) return from->members[planner->turn % from->size];
+  if (!near) return from->members[turn_among(planner, from->size)];
   for (uint32_t i = 0, skipped = planner->turn % near;; i++)
     if (seats[from->members[i]].host == seats[receiver].host && !skipped--) return from->members[i];
 }

@@ -5,7 +5,7 @@
 
 #include "conformance/conformance.h"
 
-#define FOR_DRIVEN(own, rank) for (struct rank *own = (rank); own < (rank) + (rank)->driven; own++)
+#define FOR_DRIVEN(own, first) for (struct rank * (own) = (first); (own) < (first) + (first)->driven; (own)++)
 
 /* The rank as a member of its worker group, for drawing and staging trials. */
 static inline struct rank in_worker_group(const struct rank *rank, int groups) {

@@ -201,12 +201,39 @@ static void queues_carry_the_promised_bytes(void **state) {
     assert_int_equal(ncclCommDestroy(observer.comms[rank]), ncclSuccess);
 }
 
+static ncclResult_t estimate_broadcast(ncclComm_t comm, uint32_t others) {
+  int receivers[32], count = 0;
+  for (int rank = 1; others; rank++, others /= 2)
+    if (others % 2) receivers[count++] = rank;
+  tuttiLayout_t from = on(ranks, 1, tuttiReplicated, 0), to = on(receivers, count, tuttiReplicated, 0);
+  ncclSimInfo_t estimate = NCCL_SIM_INFO_INITIALIZER;
+  assert_int_equal(ncclGroupStart(), ncclSuccess);
+  tuttiReshard(&count, NULL, NULL, 0, ncclInt32, &from, &to, comm, NULL);
+  ncclResult_t result = ncclGroupSimulateEnd(&estimate);
+  assert_true(result != ncclSuccess || estimate.estimatedTime > 0);
+  return result;
+}
+
+static void one_set_of_ranks_too_many_is_refused(void **state) {
+  (void)state;
+  ncclComm_t comms[12];
+  assert_int_equal(tuttiSetPlatform(tuttiPlatformCpu), ncclSuccess);
+  assert_int_equal(ncclCommInitAll(comms, 12, NULL), ncclSuccess);
+  for (uint32_t others = 1; others < MAX_TEAMS; others++)
+    assert_int_equal(estimate_broadcast(comms[0], others), ncclSuccess);
+  assert_int_equal(estimate_broadcast(comms[0], MAX_TEAMS), ncclInvalidUsage);
+  assert_occurs(ncclGetLastError(NULL), "at most 1024 different sets", 1);
+  assert_int_equal(estimate_broadcast(comms[0], 1), ncclSuccess);
+  for (int rank = 0; rank < 12; rank++) assert_int_equal(ncclCommDestroy(comms[rank]), ncclSuccess);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_change_has_its_collective_and_its_bytes),
       cmocka_unit_test(bad_arguments_are_named),
       cmocka_unit_test(plans_send_the_promised_bytes_on_any_hosts),
       cmocka_unit_test(queues_carry_the_promised_bytes),
+      cmocka_unit_test(one_set_of_ranks_too_many_is_refused),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -162,7 +162,7 @@ static void large_reshards_fill_the_queues(struct rank *rank) {
 /* More than the cache holds: the first plans must outlive their place in it. */
 static void a_group_holds_thousands_of_plans(struct rank *rank) {
   struct dice dice = dice_for(rank, "many reshards");
-  run_reshards(rank, &dice, 1500 / (size_t)effort.thinning, 256);
+  run_reshards(rank, &dice, 2000, 256);
 }
 
 enum { CAPTURED = 8 };
