@@ -115,7 +115,10 @@ const struct runtime *runtime_open(tuttiPlatform_t platform) {
 }
 
 const struct runtime *runtime_open_default(void) {
-  tuttiPlatform_t platform = tuttiPlatformCuda;
+  tuttiPlatform_t platform = tuttiPlatformCuda, forced = tuttiPlatformAuto;
+  /* As in a program that is linked with it, the driver is there before the library looks. */
+  const char *name = getenv("TUTTI_PLATFORM");
+  if (name && runtime_platform_named(name, &forced) && forced != tuttiPlatformAuto) runtime_open(forced);
   if (tuttiGetPlatform)
     CHECK_NCCL(tuttiGetPlatform(&platform));
   else if (!runtime_open(platform))

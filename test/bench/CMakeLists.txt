@@ -13,3 +13,8 @@ tutti_add_test(benchmarks COMMAND ${tests} Sweeps Launchers
                            ASAN_OPTIONS=verify_asan_link_order=0)
 tutti_add_test(benchmarks_memory COMMAND ${tests} Memory ENVIRONMENT TUTTI_PLATFORM=cpu)
 set_tests_properties(benchmarks_memory PROPERTIES LABELS no-sanitizer)
+
+if(GPUSIM_PLATFORMS)
+  list(JOIN GPUSIM_PLATFORMS , platforms)
+  tutti_add_test(benchmarks_simulated SIMULATED COMMAND ${tests} Simulated ENVIRONMENT PLATFORMS=${platforms})
+endif()

@@ -64,7 +64,9 @@ class Sweeps(Case):
                 for row in results:
                     figures = row["out_of_place"]
                     self.assertAlmostEqual(figures["bus_bw"] / figures["alg_bw"], factor, places=3)
-                    self.assertAlmostEqual(figures["alg_bw"] * figures["time"] * 1e3 / row["size"], 1, places=3)
+                    self.assertAlmostEqual(
+                        figures["alg_bw"] * figures["time"] * 1e3 / row["size"], 1, places=3
+                    )
 
     def test_every_type_op_and_root(self) -> None:
         output = self.run_perf("reduce -g 3 -n 1 -w 0 -b 1K -e 1K -d all -o all -r all")
@@ -73,7 +75,9 @@ class Sweeps(Case):
 
     def test_sizes_step_by_sum(self) -> None:
         output = self.run_perf("all_reduce -b 0 -e 1.5K -i 512 -d half")
-        self.assertEqual([row[:2] for row in rows_of(output)], [[f"{2 * n}", f"{n}"] for n in (0, 256, 512, 768)])
+        self.assertEqual(
+            [row[:2] for row in rows_of(output)], [[f"{2 * n}", f"{n}"] for n in (0, 256, 512, 768)]
+        )
 
     def test_ways_to_iterate(self) -> None:
         for flags in ("-m 3", "-z 1 -a 0", "-z 2 -a 3", "-c 2 -R 1", "-N 2 -T 100"):
@@ -121,8 +125,14 @@ class Launchers(Case):
         with socket.socket() as holder:  # keeps the port from others; rank 0 can still listen there
             holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             holder.bind(("127.0.0.1", 0))
-            job = {"WORLD_SIZE": "3", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": f"{holder.getsockname()[1] - 1}"}
-            processes = [start(f"all_reduce {SMALL} -T 100", RANK=rank, LOCAL_RANK=rank, **job) for rank in "012"]
+            job = {
+                "WORLD_SIZE": "3",
+                "MASTER_ADDR": "127.0.0.1",
+                "MASTER_PORT": f"{holder.getsockname()[1] - 1}",
+            }
+            processes = [
+                start(f"all_reduce {SMALL} -T 100", RANK=rank, LOCAL_RANK=rank, **job) for rank in "012"
+            ]
             for process in processes:
                 self.addCleanup(process.kill)
             first, *others = map(self.finish, processes)

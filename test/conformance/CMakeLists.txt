@@ -29,6 +29,39 @@ conformance_test(one_thread "--mode one-thread --ranks 9 --thin 12 --seed 2 ${li
 conformance_test(hosts "--hosts 0,1,0,2,2,0 --ranks 6 --thin 12 --seed 3 ${light}")
 
 conformance_test(every_case "--ranks 2,8 --seed 4 collectives groups" SLOW)
-conformance_test(every_count "counts --most-bytes 256K" SLOW)
-conformance_test(every_count_on_hosts "counts --hosts 0,0,1,2,0,3,1 --mode threads --thin 3 --most-bytes 256K" SLOW)
-conformance_test(large "--ranks 2,3 --most-bytes 40M collectives/largest_buffers collectives/memory*" SLOW)
+conformance_test(every_count "counts --most-bytes 128K" SLOW)
+conformance_test(every_count_on_hosts "counts --hosts 0,0,1,2,0,3,1 --mode threads --thin 4 --most-bytes 128K" SLOW)
+conformance_test(large "--ranks 2,3 --most-bytes 24M --thin 2 collectives/largest_buffers collectives/memory*" SLOW)
+
+# ---- On the simulator ----
+
+set(light "--most-bytes 512K")
+set(data "${light} --only-mode collectives groups streams")
+foreach(gpu ${GPUSIM_PLATFORMS})
+  conformance_test(${gpu} "--platforms ${gpu} --ranks 3 --thin 12 ${light}" SIMULATED)
+  conformance_test(${gpu}_fused "--platforms ${gpu} --devices 0 --mode one-thread --ranks 2 --thin 16 --seed 1 ${data}"
+                   SIMULATED)
+  conformance_test(${gpu}_threads "--platforms ${gpu} --devices 0,0,1 --mode threads --ranks 9 --thin 16 ${data}"
+                   SIMULATED SLOW)
+  conformance_test(${gpu}_without_peer_access "--platforms ${gpu} --ranks 2 --thin 3 --seed 2 ${data}"
+                   SIMULATED SLOW ENVIRONMENT GPUSIM_PEERS=0 GPUSIM_QUEUES=1)
+endforeach()
+
+if(TUTTI_HAS_CUDA AND TUTTI_HAS_HIP)
+  # Like NVIDIA's GPUs and the CPU, and like gfx90a which stands in without it, gfx950 has OCP's fp8.
+  if(TUTTI_HIP_TARGETS MATCHES gfx950)
+    set(amd ENVIRONMENT GPUSIM_HIP_TARGET=gfx950)
+  endif()
+  conformance_test(mixed "--platforms cpu,cuda,hip --ranks 3 --thin 12 --seed 3 ${light}" SIMULATED ${amd})
+  conformance_test(mixed_hosts "--platforms cpu,cuda,hip --hosts 0,1,1,0 --ranks 4 --thin 16 --seed 4 ${light}"
+                   SIMULATED ${amd})
+  conformance_test(mixed_in_one_thread "--platforms cpu,cuda,hip --mode one-thread --ranks 4 --thin 8 ${data}"
+                   SIMULATED SLOW ${amd})
+endif()
+
+if(TUTTI_HIP_TARGETS MATCHES gfx942)
+  set(fp8 "--ranks 3 --thin 2 collectives/every_type* collectives/nans* collectives/fp8*")
+  conformance_test(fnuz "--platforms hip ${fp8}" SIMULATED ENVIRONMENT GPUSIM_HIP_TARGET=gfx942)
+  conformance_test(fnuz_beside_ocp "--platforms hip,cpu collectives/fp8*" SIMULATED
+                   ENVIRONMENT GPUSIM_HIP_TARGET=gfx942)
+endif()

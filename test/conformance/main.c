@@ -48,6 +48,7 @@ static struct {
   int counts[MOST_COUNTS], count_count;
   char **patterns;
   int pattern_count;
+  bool matched[MOST_TESTS];
   bool lists, only_mode;
 } choice = {.counts = {2, 3, 8}, .count_count = 3};
 
@@ -95,9 +96,10 @@ static bool passes(const struct instance *instance) {
 }
 
 static bool is_wanted(const struct subject *subject, const char *name) {
+  bool wanted = !choice.pattern_count && !subject->on_request;
   for (int index = 0; index < choice.pattern_count; index++)
-    if (fnmatch(choice.patterns[index], name, FNM_LEADING_DIR) == 0) return true;
-  return !choice.pattern_count && !subject->on_request;
+    if (fnmatch(choice.patterns[index], name, FNM_LEADING_DIR) == 0) wanted = choice.matched[index] = true;
+  return wanted;
 }
 
 static void add_test(const struct subject *subject, const struct scenario *scenario, int ranks) {
@@ -135,6 +137,7 @@ static void take_arguments(int argc, char **argv) {
       CHECK(++next < argc, "%s needs a value", word);
       take_value(word, argv[next]);
     } else {
+      CHECK(choice.pattern_count < MOST_TESTS, "there are too many patterns");
       choice.patterns[choice.pattern_count++] = word;
     }
   }
@@ -146,7 +149,9 @@ int main(int argc, char **argv) {
     for (const struct scenario *scenario = subject->scenarios; scenario->name; scenario++)
       for (int index = 0; index < (scenario->ranks ? 1 : choice.count_count); index++)
         add_test(subject, scenario, scenario->ranks ? scenario->ranks : choice.counts[index]);
-  CHECK(test_count, "no test matches");
+  for (int index = 0; index < choice.pattern_count; index++)
+    CHECK(choice.matched[index], "no test matches '%s'", choice.patterns[index]);
+  CHECK(test_count, "none of those tests suits these ranks");
   size_t passed = 0;
   for (size_t index = 0; index < test_count; index++) {
     if (choice.lists)

@@ -1,0 +1,10 @@
+# Keeps `make test-gpu` working between visits to real GPUs. Tutti stands in for the vendor's library.
+if(NOT GPUSIM_PLATFORMS)
+  return()
+endif()
+list(GET GPUSIM_PLATFORMS 0 platform)
+tutti_add_test(hardware_rehearsal SIMULATED
+               COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run --rehearse ${PROJECT_BINARY_DIR}
+                       fused latency bandwidth threads processes benchmarks vendor
+               ENVIRONMENT TUTTI_PLATFORM=${platform} GPUSIM_DEVICES=1 VENDOR_LIBRARY=$<TARGET_FILE:nccl>)
+set_tests_properties(hardware_rehearsal PROPERTIES LABELS slow TIMEOUT 900)
