@@ -13,7 +13,7 @@
 #define EXPORTED __attribute__((visibility("default")))
 
 /* These follow a function's definition, and give it more names. */
-#define ALIAS(alias_name, name) EXPORTED extern __typeof__(name) alias_name __attribute__((alias(#name)))
+#define ALIAS(alias_name, name) EXPORTED extern __typeof__(name)(alias_name) __attribute__((alias(#name)))
 #define TWIN(name) ALIAS(p##name, name)
 #define SYNONYM(synonym, name)                                                                               \
   ALIAS(synonym, name);                                                                                      \

@@ -24,9 +24,10 @@ struct total {
   cell whole; /* of 64-bit types */
 };
 
+/* The bound stays out of the condition, where UBSan's checks would make gcc refuse to unroll. */
 #define FOR_PARTS(fold, word, part)                                                                          \
   PORT_UNROLL for (uint32_t word = 0; (word) < CELL_WORDS; (word)++)                                         \
-      PORT_UNROLL for (uint32_t part = 0; (part) < 4 / type_bytes((fold).type); (part)++)
+      PORT_UNROLL for (uint32_t part = 0, parts = 4 / type_bytes((fold).type); (part) < parts; (part)++)
 
 PORT_FN uint64_t reciprocal_bits(uint32_t type, uint32_t divisor) {
   if (type == TYPE_F64) {
