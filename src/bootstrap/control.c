@@ -204,8 +204,16 @@ ncclResult_t control_call_failure(const struct call *call, uint32_t rank) {
   return call_failure(call, who);
 }
 
-static ncclResult_t blame(const struct call *call, uint32_t rank, const struct patience *patience) {
+/* Connections are served in the order of their arrival. */
+void control_catch_up(struct control *control) {
+  struct call ping = control_call(control, control->rank, REQUEST_PING, NULL, 0);
+  if (calls_make(&ping, 1, &(struct patience){.timeout = 3 * PROMPT_ANSWER}) == ncclSuccess) free(ping.reply);
+}
+
+static ncclResult_t blame(struct control *control, const struct call *call, uint32_t rank,
+                          const struct patience *patience) {
   if (call->outcome == OUTCOME_GONE) clock_nap(BLAME_GRACE);
+  control_catch_up(control);
   TRY(patience_check(patience));
   return control_call_failure(call, rank);
 }
@@ -217,7 +225,7 @@ ncclResult_t control_post(struct control *control, uint32_t rank, uint64_t tag, 
   call.passed = passed;
   TRY(call_insist(&call, patience));
   TRY(control_heed(&call));
-  return call.outcome == OUTCOME_ANSWERED ? ncclSuccess : blame(&call, rank, patience);
+  return call.outcome == OUTCOME_ANSWERED ? ncclSuccess : blame(control, &call, rank, patience);
 }
 
 bool control_collect(struct control *control, uint32_t rank, uint64_t tag, int64_t deadline,
@@ -259,7 +267,8 @@ ncclResult_t control_await(struct control *control, uint32_t rank, uint64_t tag,
     next_ping = clock_now() + PING_INTERVAL;
     /* It may have posted just before it went. */
     if (ping.outcome == OUTCOME_GONE)
-      return control_collect(control, rank, tag, 0, mail) ? ncclSuccess : blame(&ping, rank, patience);
+      return control_collect(control, rank, tag, 0, mail) ? ncclSuccess
+                                                          : blame(control, &ping, rank, patience);
   }
   return ncclSuccess;
 }

@@ -57,6 +57,9 @@ uint64_t control_take_number(struct control *control, uint64_t key);
 /* Keeps the cause unless there is one already, and says whether it did. */
 bool control_note_cause(struct control *control, const struct cause *cause);
 bool control_cause(struct control *control, struct cause *cause);
+/* Returns once the endpoint has read what was sent to it so far, such as the cause from a rank that then
+ * left. */
+void control_catch_up(struct control *control);
 /* Tells the cause to ranks 1, 2, 4, ... ahead, each of which does the same. `told` is called once those that
  * answer promptly know; the rest of the time goes into finding ways around the others. */
 void control_spread_cause(struct control *control, void (*told)(void *context), void *context);

@@ -130,6 +130,12 @@ void describe_mismatch(struct text *text, struct side a, struct side b) {
     describe_operation(text, b);
     return;
   }
+  /* The same words, whichever of the two found it: the sender first, or else the higher rank. */
+  if (signature_kind(a.signature) == CALL_MESSAGE ? signature_root(b.signature) == b.rank : a.rank < b.rank) {
+    struct side first = b;
+    b = a;
+    a = first;
+  }
   text_add(text, "%s %u: rank %u called ", noun_of(a.signature), signature_number(a.signature), a.rank);
   describe_call(text, a);
   text_add(text, ", rank %u called ", b.rank);

@@ -240,6 +240,7 @@ static void conclude_about(struct health *health, ncclResult_t code, int culprit
 }
 
 void watch_conclude_gone(struct health *health, uint32_t rank, struct side ours) {
+  control_catch_up(health->setup.control);
   bool revoked = health->watch.peers[rank].mode == RANK_REVOKED;
   error_set("rank %u %s, and rank %u needs it for", rank,
             revoked ? "has revoked the communicator" : "is gone (it exited, was killed or aborted)",

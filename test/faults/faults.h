@@ -30,8 +30,8 @@ extern const struct fault mismatch_faults[], death_faults[], stall_faults[], mee
     recovery_faults[], resource_faults[], neighbour_faults[], extreme_faults[], slow_faults[];
 
 /* Cases with a time limit use this one. */
-#define WITH_TIMEOUT "TUTTI_TIMEOUT=2"
-#define TIMEOUT (2 * SECOND)
+#define WITH_TIMEOUT "TUTTI_TIMEOUT=3"
+#define TIMEOUT (3 * SECOND)
 /* What a loaded machine may add to a time that the library promises. */
 #define SLACK (10 * SECOND)
 

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_TESTS = 256, JOBS_AT_ONCE = 4 };
+enum { MOST_TESTS = 256, JOBS_AT_ONCE = 6 };
 
 static const char usage[] =
     "Usage: faults [options] [pattern...]\n"

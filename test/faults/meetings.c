@@ -54,10 +54,10 @@ static void the_ids_maker_has_gone(struct rank *rank) {
 /* The victim has long checked in. One more rank is awaited, for half an hour if nobody noticed. */
 static void killed_while_all_wait(struct rank *rank) {
   ncclUniqueId id = job_unique_id(rank);
-  struct later killer = {die_by_signal, rank, .delay = 2 * SECOND};
+  ncclComm_t second = NULL;
+  struct later killer = {die_by_signal, rank, .delay = 3 * SECOND};
   if (is_victim(rank)) later_start(&killer);
-  REFUSED(ncclCommInitRank(&rank->comm, rank->count + 1, id, rank->index), ncclRemoteError,
-          victim_who(rank, ""));
+  REFUSED(ncclCommInitRank(&second, rank->count + 1, id, rank->index), ncclRemoteError, victim_who(rank, ""));
   expect_within(rank, SECOND);
   job_barrier_of(rank, rank->count - 1);
 }
@@ -89,8 +89,8 @@ const struct fault meeting_faults[] = {
     FAULT(sizes_differ, 3, 2, NEEDS_NO_COMM),
     FAULT(an_id_is_reused, 2, .needs = NEEDS_NO_COMM),
     FAULT(the_ids_maker_has_gone, 3, KILLS(0), .needs = NEEDS_NO_COMM),
-    FAULT(killed_while_all_wait, 4, KILLS(0), .needs = NEEDS_NO_COMM),
-    FAULT(killed_while_all_wait, 4, KILLS(2), .needs = NEEDS_NO_COMM),
+    FAULT(killed_while_all_wait, 4, KILLS(0)),
+    FAULT(killed_while_all_wait, 4, KILLS(2)),
     FAULT(killed_before_a_split, 5, KILLS(3)),
     FAULT(a_non_blocking_set_up_reports_its_failure, 2, .needs = NEEDS_NO_COMM),
     {0},

@@ -25,6 +25,9 @@ static void *run_errands(void *argument) {
     if (!done) enqueue(network, errand);
   }
   runner->busy = false;
+  /* A program may exit without closing the network, and then nobody would join this thread. */
+  runner->started = network->closing;
+  if (!runner->started) pthread_detach(pthread_self());
   network_unlock(network);
   return NULL;
 }
@@ -39,7 +42,6 @@ void errand_post(struct network *network, struct errand *errand) {
     if (!idle && !runner->busy) idle = runner;
   }
   if (!idle) return;
-  if (idle->started) pthread_join(idle->thread, NULL);
   idle->network = network;
   ncclResult_t result = thread_start(&idle->thread, "tutti-connect", run_errands, idle);
   idle->started = idle->busy = result == ncclSuccess;
