@@ -13,6 +13,7 @@
 struct fold {
   uint32_t type, op;
   bool fnuz;
+  bool pair;        /* known at compile time to have two sources */
   bool first;       /* sources are ranks' inputs */
   uint32_t divisor; /* of an integer Avg's result, or 1 */
   uint64_t factor;  /* an accumulator's bits: 1/ranks for a float Avg of inputs, or 1 */
@@ -43,7 +44,7 @@ PORT_FN uint64_t reciprocal_bits(uint32_t type, uint32_t divisor) {
 }
 
 PORT_FN struct fold fold_of(const struct move *move, uint32_t type, uint32_t op, bool fnuz) {
-  struct fold fold = {type, op, fnuz, (move->flags & MOVE_FIRST) != 0, 1, 1};
+  struct fold fold = {type, op, fnuz, false, (move->flags & MOVE_FIRST) != 0, 1, 1};
   if (type_is_float(type))
     fold.factor =
         op == FOLD_AVG && fold.first ? reciprocal_bits(type, move->ranks) : reciprocal_bits(type, 1);
@@ -76,7 +77,8 @@ PORT_FN words narrow_parts(struct fold fold, const words parts[4]) {
   if (type_bytes(fold.type) == 4) return parts[0];
   if (fold.type == TYPE_F16) return narrow_f16(as_floats(parts[0]), as_floats(parts[1]));
   if (fold.type == TYPE_BF16) return narrow_bf16(as_floats(parts[0]), as_floats(parts[1]));
-  if (type_is_float(fold.type)) return narrow_fp8(fold.type, fold.fnuz, parts);
+  if (type_is_float(fold.type))
+    return narrow_fp8(fold.type, fold.fnuz, fold.pair && fold.op == FOLD_SUM, parts);
   words bits = words_all(0);
   PORT_UNROLL
   for (uint32_t part = 0; part < 4; part++) bits |= (parts[part] & 0xff) << 8 * part;

@@ -87,6 +87,7 @@ PORT_FN size_t move_bulk(struct loop loop, size_t at, size_t end) {
   if (!loop.folds || loop.source_count == 2) {
     const uint8_t *pair[2] = {loop.sources[0], loop.sources[loop.folds]};
     loop.sources = pair;
+    loop.fold.pair = true;
     loop.source_count = 1 + loop.folds;
     return move_cells(loop, at, end);
   }

@@ -25,14 +25,15 @@ PORT_FN floats widen_fp8(uint32_t type, bool fnuz, words bits, uint32_t part) {
 
 #ifdef CELL_HAS_BYTES
 /* Gathers the bits below 17 into that one. An f16 keeps it wherever fp8 does not round to zero, so what lay
- * just above a tie still does after truncation. */
-PORT_FN floats with_sticky_bit(words value) {
-  return as_floats(value | (((value & 0x1ffff) + 0x1ffff) & 0x20000));
+ * just above a tie still does after truncation. A sum of two needs none: near a tie it fits an f16. */
+PORT_FN floats with_sticky_bit(words value, bool sum_of_two) {
+  return as_floats(sum_of_two ? value : value | (((value & 0x1ffff) + 0x1ffff) & 0x20000));
 }
 
-PORT_FN words narrow_fp8(uint32_t type, bool fnuz __attribute__((unused)), const words parts[4]) {
-  words even = truncate_f16(with_sticky_bit(parts[0]), with_sticky_bit(parts[2]));
-  words odd = truncate_f16(with_sticky_bit(parts[1]), with_sticky_bit(parts[3]));
+PORT_FN words narrow_fp8(uint32_t type, bool fnuz __attribute__((unused)), bool sum_of_two,
+                         const words parts[4]) {
+  words even = truncate_f16(with_sticky_bit(parts[0], sum_of_two), with_sticky_bit(parts[2], sum_of_two));
+  words odd = truncate_f16(with_sticky_bit(parts[1], sum_of_two), with_sticky_bit(parts[3], sum_of_two));
   signed_bytes high = (signed_bytes)((words)((halves)even >> 8) | (odd & 0xff00ff00U));
   signed_bytes low = (signed_bytes)((even & 0x00ff00ff) | raise_low_bytes(odd));
   /* Comparisons give -1. Only a code below the largest finite one may round up. */
@@ -43,7 +44,8 @@ PORT_FN words narrow_fp8(uint32_t type, bool fnuz __attribute__((unused)), const
   return (words)((code & ~large) | (large & 0x7e) | ((magnitude > 0x7c) & 1) | (high & -0x80));
 }
 #else
-PORT_FN words narrow_fp8(uint32_t type, bool fnuz, const words parts[4]) {
+PORT_FN words narrow_fp8(uint32_t type, bool fnuz, bool sum_of_two __attribute__((unused)),
+                         const words parts[4]) {
   struct float_format format = float_format_of(type, fnuz);
   if (accumulator_scale(type, fnuz) != 1) format.bias += 8;
   words bits = words_all(0);
