@@ -60,6 +60,7 @@ enum way { CACHED, STREAMED, WAYS };
 enum { TRIAL_PERIOD = 256, TRIAL_COPIES = 4 };
 
 static _Thread_local struct trials {
+  bool for_own_reading;
   uint32_t copies;
   enum way better;
   int64_t least_cost[WAYS]; /* nanoseconds for a MiB; interruptions only ever add to it */
@@ -69,8 +70,14 @@ static void copy_one_way(enum way way, uint8_t *to, const uint8_t *from, uint32_
   (way == STREAMED ? cpu_copy_past_cache : cpu_copy_into_cache)(to, from, bytes);
 }
 
+void cpu_copy_for_own_reading(bool own) { own_trials.for_own_reading = own; }
+
 void cpu_copy_to_large_slot(uint8_t *to, const uint8_t *from, uint32_t bytes) {
   struct trials *trials = &own_trials;
+  if (trials->for_own_reading) {
+    cpu_copy_into_cache(to, from, bytes);
+    return;
+  }
   uint32_t turn = trials->copies++ % TRIAL_PERIOD;
   if (turn >= WAYS * TRIAL_COPIES) {
     copy_one_way(trials->better, to, from, bytes);

@@ -13,6 +13,8 @@ enum { CACHE_LINE_BYTES = 64, LARGE_SLOT_BYTES = 4096 };
 void cpu_copy_into_cache(uint8_t *to, const uint8_t *from, uint32_t bytes);
 void cpu_copy_past_cache(uint8_t *to, const uint8_t *from, uint32_t bytes);
 void cpu_copy_to_large_slot(uint8_t *to, const uint8_t *from, uint32_t bytes);
+/* Whether this thread reads the slots that it fills, as it does to send them over a network. */
+void cpu_copy_for_own_reading(bool own);
 
 PORT_FN void cpu_copy_to_slot(uint8_t *to, const uint8_t *from, uint32_t bytes) {
   if (bytes >= LARGE_SLOT_BYTES)

@@ -126,7 +126,8 @@ static void drive(struct batch **batches, uint32_t count) {
       news |= advance(batch, review);
       if (UNLIKELY(news & STOPPED)) stop_job(batches, count, batch->job);
       news &= ~(uint32_t)STOPPED;
-      if (batch->poller.poll && batch->poller.poll(batch->poller.network)) news |= MOVED;
+      bool last = count == 1 && !(news & BUSY);
+      if (batch->poller.poll && batch->poller.poll(batch->poller.network, last)) news |= MOVED;
     }
     if (!(news & BUSY)) return;
     if (news & MOVED)
@@ -139,7 +140,10 @@ static void drive(struct batch **batches, uint32_t count) {
 static __attribute__((noinline)) ncclResult_t run_engines(struct batch **batches, uint32_t count) {
   for (uint32_t i = 0; i < count; i++) TRY(provide_engines(batches[i], batches[i]->program.channels));
   for (uint32_t i = 0; i < count; i++) start(batches[i]);
+  bool networked = batches[0]->poller.poll;
+  if (networked) cpu_copy_for_own_reading(true);
   drive(batches, count);
+  if (networked) cpu_copy_for_own_reading(false);
   return ncclSuccess;
 }
 

@@ -40,7 +40,8 @@ struct arena_handle {
 
 /* Lets a thread that runs CPU ranks do the network's work itself, and spare it a hand-over. */
 struct network_poller {
-  bool (*poll)(void *network); /* returns whether anything moved; NULL without a network */
+  /* Returns whether anything moved. The `last` of a call only sends. NULL without a network. */
+  bool (*poll)(void *network, bool last);
   void *network;
 };
 

@@ -102,7 +102,7 @@ static uint8_t byte_at(const struct end *end, uint32_t index) {
 
 static void poll_network(const struct end *end) {
   struct network_poller poller = network_poller(end->side->network);
-  poller.poll(poller.network);
+  poller.poll(poller.network, false);
 }
 
 uint64_t end_credit(const struct end *end) {

@@ -10,7 +10,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 
-enum { BUFFER_BYTES = 4096, MAX_INLETS_PER_PEER = 16 };
+enum { BUFFER_BYTES = 4096, MAX_INLETS_PER_PEER = 16, READS_PER_REMINDER = 64 };
 
 struct inlet {
   struct watch watch;
@@ -19,6 +19,7 @@ struct inlet {
   struct frame frame;
   struct rdma_card card;
   bool in_body;
+  uint32_t reads;
   struct iovec rest; /* of the frame's head or body */
   uint8_t buffer[BUFFER_BYTES];
 };
@@ -106,15 +107,33 @@ static void inlet_close(struct network *network, struct inlet *inlet) {
   free(inlet);
 }
 
+/* The plainer call is a good deal cheaper. Sets how many of the bytes went straight to their place. */
+static ssize_t receive(struct inlet *inlet, size_t *direct) {
+  *direct = 0;
+  if (inlet->rest.iov_len < sizeof inlet->buffer)
+    return recv(inlet->watch.descriptor, inlet->buffer, sizeof inlet->buffer, MSG_DONTWAIT);
+  struct iovec pieces[] = {inlet->rest, {inlet->buffer, sizeof inlet->buffer}};
+  struct msghdr message = {.msg_iov = pieces, .msg_iovlen = COUNT_OF(pieces)};
+  ssize_t got = recvmsg(inlet->watch.descriptor, &message, MSG_DONTWAIT);
+  if (got > 0) *direct = MIN((size_t)got, inlet->rest.iov_len);
+  return got;
+}
+
+/* No data goes back on this stream to carry acknowledgements, so Linux would answer each small frame with a
+ * packet. It drops this wish after a pause. */
+static void delay_acknowledgements(struct inlet *inlet) {
+  if (inlet->reads++ % READS_PER_REMINDER == 0)
+    setsockopt(inlet->watch.descriptor, IPPROTO_TCP, TCP_QUICKACK, &(int){0}, sizeof(int));
+}
+
 static bool inlet_ready(struct network *network, struct watch *watch, uint32_t events) {
   (void)events;
   struct inlet *inlet = (struct inlet *)watch;
-  struct iovec pieces[] = {inlet->rest, {inlet->buffer, sizeof inlet->buffer}};
-  struct msghdr message = {.msg_iov = pieces, .msg_iovlen = COUNT_OF(pieces)};
-  ssize_t got = recvmsg(watch->descriptor, &message, MSG_DONTWAIT);
+  size_t direct;
+  ssize_t got = receive(inlet, &direct);
   if (got < 0 && (errno == EAGAIN || errno == EINTR)) return false;
   if (got > 0) {
-    size_t direct = MIN((size_t)got, inlet->rest.iov_len);
+    delay_acknowledgements(inlet);
     advance(&inlet->rest, direct);
     if (digest(network, inlet, inlet->buffer, (size_t)got - direct)) return true;
     uint32_t rank = inlet->peer->rank;
@@ -126,6 +145,10 @@ static bool inlet_ready(struct network *network, struct watch *watch, uint32_t e
   }
   inlet_close(network, inlet);
   return true;
+}
+
+struct watch *inlet_alone(struct network *network) {
+  return network->inlets && !network->inlets->next ? &network->inlets->watch : NULL;
 }
 
 static uint32_t count_inlets(const struct network *network, uint32_t rank) {
@@ -147,7 +170,7 @@ static ncclResult_t inlet_open(struct network *network, uint32_t from, int socke
   close_abandoned(network, from);
   struct peer *peer = peer_of(network, from);
   bool too_many = count_inlets(network, from) >= MAX_INLETS_PER_PEER;
-  struct inlet *inlet = peer && !too_many ? malloc(sizeof *inlet) : NULL;
+  struct inlet *inlet = peer && !too_many ? calloc(1, sizeof *inlet) : NULL;
   if (!inlet) {
     descriptor_close(&socket);
     return too_many ? fail(ncclRemoteError, "rank %u keeps opening connections", from) : fail_memory();

@@ -4,7 +4,10 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <string.h>
 #include <sys/epoll.h>
+
+enum { JOINED_BYTES = 2048 };
 
 static bool has_room(const struct outlet *outlet) { return outlet->piece_count < 2 * BATCH_FRAMES; }
 
@@ -98,14 +101,26 @@ static void note_broken(struct network *network, struct peer *peer) {
   dial_inquest(network, peer);
 }
 
+/* A few small pieces cost less to join here than to hand to the kernel one by one. */
+static ssize_t write_pieces(struct outlet *outlet) {
+  struct iovec *pieces = outlet->pieces + outlet->first_piece;
+  size_t count = outlet->piece_count - outlet->first_piece, bytes = 0;
+  uint8_t joined[JOINED_BYTES];
+  for (size_t i = 0; i < count; bytes += pieces[i++].iov_len) {
+    if (pieces[i].iov_len > sizeof joined - bytes)
+      return sendmsg(outlet->watch.descriptor, &(struct msghdr){.msg_iov = pieces, .msg_iovlen = count},
+                     MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (pieces[i].iov_len) memcpy(joined + bytes, pieces[i].iov_base, pieces[i].iov_len);
+  }
+  return send(outlet->watch.descriptor, joined, bytes, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
 bool outlet_progress(struct network *network, struct peer *peer) {
   struct outlet *outlet = &peer->outlet;
   if (outlet->watch.descriptor < 0 || outlet->blocked) return false;
   if (outlet->first_piece == outlet->piece_count) gather(peer, network->setup.geometry.channels);
   if (!outlet->piece_count) return false;
-  struct msghdr message = {.msg_iov = outlet->pieces + outlet->first_piece,
-                           .msg_iovlen = outlet->piece_count - outlet->first_piece};
-  ssize_t written = sendmsg(outlet->watch.descriptor, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+  ssize_t written = write_pieces(outlet);
   if (written >= 0 || errno == EAGAIN)
     note_written(peer, written < 0 ? 0 : (size_t)written);
   else if (errno != EINTR)

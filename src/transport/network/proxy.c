@@ -12,7 +12,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
-enum { EVENTS_PER_PASS = 32 };
+enum { EVENTS_PER_PASS = 32, PASSES_PER_EVENTS = 8 };
 #define STANDBY (20 * MILLISECOND)
 #define FOREVER (3600 * SECOND)
 /* After its last work, a GPU's proxy spins, and then naps for a small share of the time that has passed. */
@@ -62,23 +62,37 @@ static bool serve_events(struct network *network) {
   return moved;
 }
 
-bool proxy_pass(struct network *network) {
+static bool move_without_events(struct network *network) {
   bool moved = network->nic && move_over_verbs(network);
   for (struct peer *peer = network->peers; peer; peer = peer->next) moved |= outlet_progress(network, peer);
+  return moved;
+}
+
+bool proxy_pass(struct network *network) {
+  bool moved = move_without_events(network);
   return serve_events(network) || moved;
+}
+
+/* For a thread that will be back at once, and so can mostly spare the system call that asks for events: over
+ * verbs they only make links, and a lone stream is as cheap to read as to ask about. */
+static bool brisk_pass(struct network *network, uint64_t number) {
+  struct watch *lone = inlet_alone(network);
+  if (number % PASSES_PER_EVENTS == 0 || !(lone || network->nic)) return proxy_pass(network);
+  bool moved = move_without_events(network);
+  return (!network->nic && lone->ready(network, lone, EPOLLIN)) || moved;
 }
 
 static void rouse(struct network *network) {
   if (network->dozing && atomic_exchange(&network->dozing, false)) proxy_wake(network);
 }
 
-static bool poll_for_rank(void *context) {
+static bool poll_for_rank(void *context, bool last) {
   struct network *network = context;
-  network->polls++;
+  uint64_t number = ++network->polls;
   /* The proxy makes a last pass once the polls have ended. */
   rouse(network);
   if (network->contenders || pthread_mutex_trylock(&network->lock) != 0) return false;
-  bool moved = proxy_pass(network);
+  bool moved = last ? move_without_events(network) : brisk_pass(network, number);
   network_unlock(network);
   return moved;
 }

@@ -123,6 +123,8 @@ void outlet_attach(struct network *network, struct peer *peer, int socket);
 bool outlet_progress(struct network *network, struct peer *peer);
 /* For control_serve_streams, so without the lock. */
 void inlet_accept(void *context, uint32_t from, const void *greeting, size_t length, int socket);
+/* The only stream that comes in, or NULL. */
+struct watch *inlet_alone(struct network *network);
 /* Whether a stream from a rank that is gone has yet to end. Makes sure that it will. */
 bool inlets_linger(struct network *network, uint32_t rank);
 void inlets_close(struct network *network);
