@@ -2,7 +2,8 @@ if(NOT GPUSIM_PLATFORMS)
   return()
 endif()
 
-add_executable(gpu_test choice.c graphs.c helpers.c launches.c main.c memory.c sharing.c simulator.c streams.c)
+add_executable(gpu_test choice.c counters.c graphs.c helpers.c launches.c main.c memory.c sharing.c simulator.c
+                        streams.c)
 target_link_libraries(gpu_test PRIVATE tutti_job nccl PkgConfig::cmocka)
 include(${PROJECT_BINARY_DIR}/src/device/generated/units.cmake)
 target_compile_definitions(gpu_test PRIVATE HIP_TARGETS="${TUTTI_HIP_TARGETS}"
@@ -17,7 +18,13 @@ set(hip_prefix hip)
 
 foreach(platform ${GPUSIM_PLATFORMS})
   add_dependencies(gpu_test gpusim_${platform})
-  tutti_add_test(gpu_${platform} SIMULATED COMMAND gpu_test --seconds 200 ${platform})
+  # The vendors differ in little but memory, and ThreadSanitizer is slow.
+  set(subject)
+  if(TUTTI_SANITIZE STREQUAL thread AND TUTTI_HAS_HIP AND platform STREQUAL cuda)
+    set(subject memory/peer_*)
+  endif()
+  tutti_add_test(gpu_${platform} SIMULATED COMMAND gpu_test --seconds 200 ${platform} ${subject})
+  set_tests_properties(gpu_${platform} PROPERTIES TIMEOUT 900)
   add_test(NAME gpu_symbols_${platform} COMMAND_EXPAND_LISTS
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/symbols.sh ${${platform}_prefix} ${REAL_${platform}}
                    $<TARGET_FILE:gpusim_${platform}> "$<FILTER:$<TARGET_OBJECTS:tutti_objects>,INCLUDE,/platform/>")
@@ -31,5 +38,5 @@ if(TUTTI_HAS_HIP AND TUTTI_SANITIZE MATCHES "^(thread)?$")
                                                        SEES_RACES=$<BOOL:${TUTTI_SANITIZE}>)
   add_dependencies(gpu_mutation_test gpusim_hip)
   tutti_add_test(gpu_mutations SIMULATED COMMAND gpu_mutation_test --seconds 200
-                 ENVIRONMENT TSAN_OPTIONS=halt_on_error=1)
+                 ENVIRONMENT TSAN_OPTIONS=halt_on_error=1:atexit_sleep_ms=0)
 endif()

@@ -125,12 +125,15 @@ static void graphs_come_and_go_without_growth(struct rank *rank) {
 static void a_graph_may_outlive_its_communicator(struct rank *rank) {
   uint32_t *number = number_create(rank, 1);
   void *graph = capture_sum(rank, number);
-  CHECK_NCCL(rank->index ? ncclCommAbort(rank->comm) : ncclCommDestroy(rank->comm));
-  rank->comm = NULL;
+  job_barrier(rank);
   if (rank->index == 0) {
+    CHECK_NCCL(ncclCommDestroy(rank->comm));
     runtime_graph_launch(rank->runtime, graph, rank->stream);
     number_expect(rank, number, UINT32_MAX, rank->stream);
   }
+  job_barrier(rank);
+  if (rank->index == 1) CHECK_NCCL(ncclCommAbort(rank->comm));
+  rank->comm = NULL;
   runtime_graph_destroy(rank->runtime, graph);
   EVENTUALLY(rank, counts_now().pinned_bytes == 0);
 }

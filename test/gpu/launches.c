@@ -1,4 +1,5 @@
 /* What a call asks of the driver. */
+#include "gpu/counters.h"
 #include "gpu/gpu_test.h"
 
 #include <string.h>
@@ -25,16 +26,23 @@ static void run_counted(struct rank *rank, const struct trial *trial, int calls)
   trials_clear(rank);
 }
 
-static void a_call_is_one_launch(struct rank *rank) {
-  for (enum call_kind kind = 0; kind <= CALL_SHIFT; kind++)
-    for (size_t count = TINY; count <= SMALL; count += SMALL - TINY) {
-      struct trial trial = trial_of(kind, count);
-      if (rank->spec->rank[1].host) trial_run(rank, &trial); /* the network's links are made on first use */
-      run_counted(rank, &trial, 1);
-    }
+static void run_one_counted(struct rank *rank, const struct trial *trial) { run_counted(rank, trial, 1); }
+
+static void run_each_kind(struct rank *rank, void (*run)(struct rank *, const struct trial *)) {
+  for (enum call_kind kind = 0; kind <= CALL_SHIFT; kind++) {
+    struct trial tiny = trial_of(kind, TINY), small = trial_of(kind, SMALL);
+    run(rank, &tiny);
+    run(rank, &small);
+  }
   struct trial large = trial_of(CALL_ALL_REDUCE, LARGE);
-  trial_run(rank, &large);
-  run_counted(rank, &large, 1);
+  run(rank, &large);
+}
+
+/* Within a host that holds from the first call on. The network's links are made on first use. */
+static void a_call_is_one_launch(struct rank *rank) {
+  if (rank->spec->rank[1].host) run_each_kind(rank, trial_run);
+  job_barrier(rank);
+  run_each_kind(rank, run_one_counted);
 }
 
 static void a_tiny_call_is_one_block(struct rank *rank) {
@@ -119,6 +127,7 @@ static void a_refused_launch_leaves_the_communicator_usable(struct rank *rank) {
 
 static void abort_ends_a_waiting_kernel(struct rank *rank) {
   uint32_t *numbers = workspace_take(rank, sizeof(uint32_t[LARGE]));
+  job_barrier(rank);
   if (rank->index == 0) {
     CHECK_NCCL(ncclAllReduce(numbers, numbers, LARGE, ncclUint32, ncclSum, rank->comm, rank->stream));
     CHECK_NCCL(ncclCommAbort(rank->comm));
@@ -126,6 +135,23 @@ static void abort_ends_a_waiting_kernel(struct rank *rank) {
     number_expect(rank, numbers + LARGE - 1, UINT32_MAX, rank->stream);
   }
   job_barrier(rank);
+}
+
+/* The flags of lines are refreshed before 2^30 and wrap at 2^32, and those of slots wrap at 2^40. */
+static void counters_wrap(struct rank *rank) {
+  static const int powers[] = {30, 32, 40};
+  for (size_t power = 0; power < COUNT_OF(powers); power++) {
+    counters_set(rank->comm, rank->runtime, rank->stream, (UINT64_C(1) << powers[power]) - 8);
+    job_barrier(rank);
+    for (uint64_t call = 0; call < 12; call++) {
+      struct trial lines = trial_of(CALL_ALL_REDUCE, call < 7 ? TINY : 100),
+                   slots = trial_of(CALL_SHIFT, SMALL);
+      lines.call.seed = slots.call.seed = 16 * power + call;
+      trial_stage(rank, &lines);
+      trial_run(rank, &slots);
+    }
+    job_barrier(rank);
+  }
 }
 
 const struct gpu_case launch_cases[] = {
@@ -139,7 +165,8 @@ const struct gpu_case launch_cases[] = {
     CASE(the_kernel_suits_the_group, 2, .is_possible = has_f32_sum),
     CASE(a_refused_launch_leaves_the_communicator_usable, 2),
     CASE(abort_ends_a_waiting_kernel, 2),
-    VARIANT(exercise, "_with_all_256_lanes", 2, .environment = {"GPUSIM_LANES=256", "GPUSIM_UNITS=2"}),
+    CASE(counters_wrap, 2),
+    VARIANT(exercise, "_with_all_256_lanes", 2, .environment = {"GPUSIM_LANES=256", "GPUSIM_UNITS=1"}),
     VARIANT(exercise, "_with_one_block", 3, .environment = {"GPUSIM_UNITS=1", "GPUSIM_SEED=2"}),
     {0},
 };

@@ -2,6 +2,7 @@
 #include "gpu/gpu_test.h"
 #include "support/process_facts.h"
 
+#include <stdio.h>
 #include <unistd.h>
 
 #define BY_IPC "GPUSIM_DESCRIPTORS=0"
@@ -35,7 +36,8 @@ static void eight_ranks_hold_at_most_64_mib_each(struct rank *rank) {
   exercise(rank);
   trial_run(rank, &all_to_all);
   struct gpusim_counts after = counts_now();
-  job_note(rank, "%zu KiB on the GPU and %zu KiB pinned",
+  if (rank->index == 0)
+    printf("a rank holds %zu KiB on its GPU and %zu KiB pinned\n",
            (size_t)(after.device_bytes - before.device_bytes) / KIB, (size_t)after.pinned_bytes / KIB);
   EXPECT(after.device_bytes - before.device_bytes <= 64 * MIB);
   EXPECT(after.pinned_bytes <= 16 * MIB);
@@ -80,6 +82,7 @@ static void abort_does_not_wait_for_other_kernels(struct rank *rank) {
   ncclComm_t doomed = NULL;
   uint32_t *number = number_create(rank, 1);
   job_connect(rank, &doomed);
+  job_barrier(rank);
   if (rank->index == 0) number_sum(rank, number, rank->stream);
   CHECK_NCCL(ncclCommAbort(doomed));
   job_barrier(rank);

@@ -19,7 +19,7 @@ static void workload(struct rank *rank) {
 /* HIP's threads reach each other's queues at one address, which lets ThreadSanitizer follow them. */
 static struct job_spec spec_with(const char *omission, const char *seed) {
   struct job_spec spec = job_spec(2, workload);
-  const char *environment[] = {"GPUSIM_UNITS=1", omission, seed};
+  const char *environment[] = {"GPUSIM_UNITS=1", "GPUSIM_LANES=16", omission, seed};
   memcpy(spec.environment, environment, sizeof environment);
   spec.mode = JOB_THREADS;
   spec.workspace_bytes = MIB;

@@ -7,6 +7,13 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+/* To ThreadSanitizer each lane is a thread, which takes a megabyte. */
+#if defined(__SANITIZE_THREAD__)
+enum { USUAL_LANES = 8 };
+#else
+enum { USUAL_LANES = 16 };
+#endif
+
 struct settings settings;
 pthread_mutex_t driver_lock = PTHREAD_MUTEX_INITIALIZER;
 struct gpusim_counts counts;
@@ -92,7 +99,7 @@ static void note_fork(void) { forked = true; }
 static void start(void) {
   settings = (struct settings){.devices = (int)bounded_setting("GPUSIM_DEVICES", MAX_DEVICES, 0, MAX_DEVICES),
                                .units = bounded_setting("GPUSIM_UNITS", 8, 1, 1024),
-                               .lanes = bounded_setting("GPUSIM_LANES", 16, 8, MAX_LANES),
+                               .lanes = bounded_setting("GPUSIM_LANES", USUAL_LANES, 8, MAX_LANES),
                                .queues = bounded_setting("GPUSIM_QUEUES", 0, 0, MAX_QUEUES),
                                .peers = number_setting("GPUSIM_PEERS", true),
                                .descriptors = number_setting("GPUSIM_DESCRIPTORS", true),

@@ -29,11 +29,9 @@ ncclResult_t order_wait(struct gpu *gpu) {
 /* The NULL stream never captures, and ROCm 5.2 refuses to say so. */
 static ncclResult_t capture_of(struct gpu *gpu, void *stream, struct capture *capture) {
   int status = 0;
-  void *const *tips;
-  size_t tip_count;
   if (stream)
-    TRY(GPU_CALL(gpu, "use the stream", capture_info, stream, &status, &capture->id, &capture->graph, &tips,
-                 &tip_count));
+    TRY(GPU_CALL(gpu, "use the stream", capture_info, stream, &status, &capture->id, &capture->graph, NULL,
+                 NULL));
   if (status > CAPTURE_STATUS_ACTIVE)
     return fail(ncclInvalidUsage, "the stream's capture was spoilt by an earlier error; end it first");
   if (status != CAPTURE_STATUS_ACTIVE) *capture = (struct capture){NULL, 0};
