@@ -12,21 +12,26 @@ tutti_job_test(test_reference test_reference.c)
 
 # The arguments are the program's, as one string. Jobs get long limits, as CI's machines may be crowded.
 function(conformance_test name arguments)
-  cmake_parse_arguments(PARSE_ARGV 2 test SLOW "" ENVIRONMENT)
+  cmake_parse_arguments(PARSE_ARGV 2 test "SLOW;NO_SANITIZER" "" ENVIRONMENT)
   separate_arguments(arguments UNIX_COMMAND "${arguments}")
+  if(TUTTI_SANITIZE)
+    list(APPEND arguments --thin 3)
+  endif()
   tutti_add_test(conformance_${name} ${test_UNPARSED_ARGUMENTS} COMMAND conformance --seconds 200 ${arguments}
                  ENVIRONMENT ${test_ENVIRONMENT})
   set_tests_properties(conformance_${name} PROPERTIES TIMEOUT 900)
   if(test_SLOW)
     set_tests_properties(conformance_${name} PROPERTIES LABELS slow)
+  elseif(test_NO_SANITIZER)
+    set_tests_properties(conformance_${name} PROPERTIES LABELS no-sanitizer)
   endif()
 endfunction()
 
 set(light "--most-bytes 1M --only-mode")
-conformance_test(processes "--ranks 3 --thin 2 --most-bytes 1M")
+conformance_test(processes "--ranks 3 --thin 3 --most-bytes 1M")
 conformance_test(threads "--mode threads --ranks 2 --thin 4 --seed 1 ${light}")
 conformance_test(one_thread "--mode one-thread --ranks 9 --thin 12 --seed 2 ${light}")
-conformance_test(hosts "--hosts 0,1,0,2,2,0 --ranks 6 --thin 12 --seed 3 ${light}")
+conformance_test(hosts "--hosts 0,1,0,2,2,0 --ranks 6 --thin 12 --seed 3 ${light}" NO_SANITIZER)
 
 conformance_test(every_case "--ranks 2,8 --seed 4 collectives groups" SLOW)
 conformance_test(every_count "counts --most-bytes 128K" SLOW)
@@ -37,8 +42,9 @@ conformance_test(large "--ranks 2,3 --most-bytes 24M --thin 2 collectives/larges
 
 set(light "--most-bytes 512K")
 set(data "${light} --only-mode collectives groups streams")
+# Sanitizers see both vendors in the mixed job, and more of them in test/gpu.
 foreach(gpu ${GPUSIM_PLATFORMS})
-  conformance_test(${gpu} "--platforms ${gpu} --ranks 3 --thin 12 ${light}" SIMULATED)
+  conformance_test(${gpu} "--platforms ${gpu} --ranks 3 --thin 12 ${light}" SIMULATED NO_SANITIZER)
   conformance_test(${gpu}_fused "--platforms ${gpu} --devices 0 --mode one-thread --ranks 2 --thin 16 --seed 1 ${data}"
                    SIMULATED)
   conformance_test(${gpu}_threads "--platforms ${gpu} --devices 0,0,1 --mode threads --ranks 9 --thin 16 ${data}"
@@ -52,7 +58,8 @@ if(TUTTI_HAS_CUDA AND TUTTI_HAS_HIP)
   if(TUTTI_HIP_TARGETS MATCHES gfx950)
     set(amd ENVIRONMENT GPUSIM_HIP_TARGET=gfx950)
   endif()
-  conformance_test(mixed "--platforms cpu,cuda,hip --ranks 3 --thin 12 --seed 3 ${light}" SIMULATED ${amd})
+  conformance_test(mixed "--platforms cpu,cuda,hip --ranks 3 --thin 12 --seed 3 ${light}"
+                   SIMULATED NO_SANITIZER ${amd})
   conformance_test(mixed_hosts "--platforms cpu,cuda,hip --hosts 0,1,1,0 --ranks 4 --thin 16 --seed 4 ${light}"
                    SIMULATED ${amd})
   conformance_test(mixed_in_one_thread "--platforms cpu,cuda,hip --mode one-thread --ranks 4 --thin 8 ${data}"

@@ -16,7 +16,7 @@ static const char usage[] = "Usage: conformance [options] [pattern...]\n"
                             "workers, reshard and prepared.\n\n"
                             "  --list              print the names and run nothing\n"
                             "  --ranks LIST        the sizes of job, where a test can take any (2,3,8)\n"
-                            "  --thin N            run one case in N of each sweep (1)\n"
+                            "  --thin N            run one case in N of each sweep; repeats multiply (1)\n"
                             "  --most-bytes SIZE   the largest buffer (4M)\n"
                             "  --seed N            draws other cases and data (0)\n"
                             "  --only-mode         leave out the tests that need another --mode\n";
@@ -112,7 +112,8 @@ static void add_test(const struct subject *subject, const struct scenario *scena
 
 static void take_value(const char *flag, char *value) {
   if (strcmp(flag, "--thin") == 0) {
-    effort.thinning = parse_int(flag, value, 1, 1000);
+    effort.thinning *= parse_int(flag, value, 1, 1000);
+    effort.thinning = MIN(effort.thinning, 1000);
   } else if (strcmp(flag, "--most-bytes") == 0) {
     effort.most_bytes = MAX(parse_bytes(flag, value), 64 * KIB);
   } else if (strcmp(flag, "--seed") == 0) {

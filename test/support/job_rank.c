@@ -17,6 +17,10 @@
 static const struct rank *first_of_process;
 static _Thread_local const struct rank *first_of_thread;
 
+/* Tests ask for too much memory on purpose. */
+const char *__asan_default_options(void) { return "allocator_may_return_null=1"; }
+const char *__tsan_default_options(void) { return "allocator_may_return_null=1"; }
+
 static void report_failure(const char *message) {
   const struct rank *rank = first_of_thread ? first_of_thread : first_of_process;
   const char *note = rank->job->members[rank->index].note;
