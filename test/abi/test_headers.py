@@ -56,7 +56,8 @@ class Headers(unittest.TestCase):
     def test_as_hip_source(self):
         source = client("hipStream_t") + "__half h; hip_bfloat16 b;"
         flags = ["--offload-arch=gfx90a", "--cuda-host-only", "-std=c++17", "-fsyntax-only", f"-I{INCLUDE}"]
-        run("hipcc", *flags, "-x", "hip", "-", source=source)
+        # Beside a CUDA toolkit, hipcc may take itself for a front to nvcc.
+        run("env", "HIP_PLATFORM=amd", "hipcc", *flags, "-x", "hip", "-", source=source)
 
 
 if __name__ == "__main__":
