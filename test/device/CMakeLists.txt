@@ -29,7 +29,9 @@ foreach(vendor cuda hip)
   endif()
 endforeach()
 
+string(REGEX MATCH "[^;]+" hip_compiler "${TUTTI_HIP_COMMAND};")
 add_test(NAME device_rebuilds
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/rebuilds ${PROJECT_SOURCE_DIR} ${one_target_each}
-                 -DCMAKE_CUDA_ARCHITECTURES=${first_cuda} -DGPU_TARGETS=${first_hip})
+                 -DCMAKE_CUDA_ARCHITECTURES=${first_cuda} -DGPU_TARGETS=${first_hip}
+                 -DTUTTI_HIP_COMPILER=${hip_compiler})
 set_tests_properties(device_rebuilds PROPERTIES LABELS "slow;no-sanitizer" TIMEOUT 900)

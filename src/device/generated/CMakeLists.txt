@@ -43,9 +43,12 @@ function(tutti_add_images vendor)
   file(MAKE_DIRECTORY ${here}/${vendor})
   foreach(unit ${gpu_units})
     set(image ${here}/${vendor}/${unit}.image)
+    set(cuda_dependencies -MD -MF ${image}.d -MT ${image})
+    # Recent clang ignores -MD when it compiles for the device alone, so its front end is asked directly.
+    set(hip_dependencies -Xclang -dependency-file -Xclang ${image}.d -Xclang -MT -Xclang ${image})
     add_custom_command(OUTPUT ${image}
                        COMMAND ${ARGN} -I${PROJECT_SOURCE_DIR}/src
-                               -MD -MF ${image}.d -MT ${image} -o ${image} ${here}/gpu/${unit}.c
+                               ${${vendor}_dependencies} -o ${image} ${here}/gpu/${unit}.c
                        DEPENDS ${here}/gpu/${unit}.c DEPFILE ${image}.d
                        COMMENT "Building ${vendor} kernel ${unit}" VERBATIM)
     list(APPEND images ${image})
