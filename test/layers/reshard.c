@@ -160,9 +160,9 @@ static void large_reshards_fill_the_queues(struct rank *rank) {
 }
 
 /* More than the cache holds: the first plans must outlive their place in it. */
-static void a_group_holds_thousands_of_plans(struct rank *rank) {
+static void a_group_outgrows_the_cache_of_plans(struct rank *rank) {
   struct dice dice = dice_for(rank, "many reshards");
-  run_reshards(rank, &dice, 2000, 256);
+  run_reshards(rank, &dice, 1200, 256);
 }
 
 enum { CAPTURED = 8 };
@@ -248,7 +248,7 @@ static void layouts_that_differ_fail_the_communicator(struct rank *rank) {
 const struct scenario reshard_scenarios[] = {
     SCENARIO(random_reshards_match_the_reference, 0),
     SCENARIO(large_reshards_fill_the_queues, 0),
-    SCENARIO(a_group_holds_thousands_of_plans, 2),
+    SCENARIO(a_group_outgrows_the_cache_of_plans, 2),
     SCENARIO(reshards_are_repeated_or_replayed, 4, .needs = NEEDS_OWN_THREADS),
     SCENARIO(moving_nothing_launches_nothing, 2, .needs = NEEDS_OWN_THREADS),
     SCENARIO(bad_arguments_are_refused, 3, .needs = NEEDS_OWN_THREADS),
