@@ -171,8 +171,8 @@ static struct observer {
 } observer;
 
 /* Stands in for a network, which the CPU platform polls between passes: before any slot is reused. */
-static bool observe(void *unused) {
-  (void)unused;
+static bool observe(void *network, bool hint) {
+  (void)network, (void)hint;
   for (int rank = 0; rank < RANKS; rank++)
     observer.bytes += read_queues(observer.comms[rank], observer.seen[rank]);
   return false;
@@ -193,7 +193,7 @@ static void queues_carry_the_promised_bytes(void **state) {
         tuttiReshard(inputs[rank], outputs[rank], TENSOR_ARGUMENTS(&tensor), observer.comms[rank], NULL);
     observer.bytes = 0;
     assert_int_equal(ncclGroupEnd(), ncclSuccess);
-    observe(NULL);
+    observe(NULL, false);
     if (observer.bytes != promised_bytes(&tensor))
       fail_msg("the queues carried %zu bytes: %s", observer.bytes, tensor_describe(&tensor));
   }
