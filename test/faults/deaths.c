@@ -76,6 +76,27 @@ static void every_replay_of_a_graph_spoils_its_output(struct rank *rank) {
   free(zeros);
 }
 
+/* Each rank's columns arrive as runs that lie apart. */
+static void a_strided_output_is_spoiled_throughout(struct rank *rank) {
+  enum { ROWS = 50, COLUMNS = 300, BYTES = ROWS * COLUMNS };
+  static const uint8_t zeros[BYTES + 1];
+  static const int mesh[] = {0, 1, 2};
+  const tuttiLayout_t columns = {mesh, 3, tuttiSharded, .axis = 1},
+                      whole = {mesh, 3, .placement = tuttiReplicated};
+  warm_up(rank);
+  if (is_victim(rank)) {
+    job_await(rank->job, SURVIVOR_DONE, 2);
+    die_by_signal(rank);
+  }
+  uint8_t *input = workspace_take(rank, BYTES), *output = workspace_take(rank, sizeof zeros);
+  runtime_upload(rank->runtime, output, zeros, sizeof zeros, rank->stream);
+  CHECK_NCCL(tuttiReshard(input, output, (size_t[]){ROWS, COLUMNS}, 2, ncclUint8, &columns, &whole,
+                          rank->comm, rank->stream));
+  job_signal(rank->job, SURVIVOR_DONE);
+  expect_spoiled(rank, output, BYTES);
+  expect_death(rank, outcome_of(rank, ncclSuccess));
+}
+
 static ncclResult_t try_call(struct rank *rank, enum call_kind kind, int root) {
   return trial_attempt(rank, &(struct trial){.call = {.kind = kind, ncclInt32, ncclSum, SMALL, root}});
 }
@@ -124,10 +145,12 @@ const struct fault death_faults[] = {
     FAULT(killed_between_calls, 11, KILLS(9), .needs = NEEDS_CPUS, .variant = SMALL),
     FAULT(killed_in_traffic, 3, KILLS(0)),
     FAULT(killed_in_traffic, 5, KILLS(3)),
+    FAULT(killed_in_traffic, 20, KILLS(13), .needs = NEEDS_CPUS),
     FAULT(the_cause_reaches_the_end_of_a_chain, 6, KILLS(0)),
     FAULT(the_cause_reaches_idle_ranks, 4, KILLS(2)),
     FAULT(every_replay_of_a_graph_spoils_its_output, 2, KILLS(1), .needs = NEEDS_GPUS, .variant = TINY),
     FAULT(every_replay_of_a_graph_spoils_its_output, 3, KILLS(0), .needs = NEEDS_GPUS, .variant = LARGE),
+    FAULT(a_strided_output_is_spoiled_throughout, 3, KILLS(1), .needs = NEEDS_GPUS),
     FAULT(what_a_finished_rank_sent_arrives, 3, .variant = true),
     FAULT(what_a_finished_rank_sent_arrives, 3, .variant = false),
     FAULT(a_cause_passes_ranks_that_have_finished, 7),
