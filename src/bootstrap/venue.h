@@ -12,7 +12,7 @@ ncclResult_t venue_issue_id(const struct settings *settings, struct id *id);
 struct venue *venue_find(const struct id *id);
 
 /* If the port is taken, errno is EADDRINUSE. */
-ncclResult_t venue_open_fixed(const struct id *id, struct venue **venue);
+ncclResult_t venue_open_fixed(const struct id *id, struct venue **out);
 void venue_close_fixed(struct venue *venue);
 
 /* An error if the venue cannot do its work. */

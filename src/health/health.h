@@ -19,7 +19,7 @@ struct health_setup {
 };
 
 /* Before the ranks' last barrier, and before the network opens. */
-ncclResult_t health_start(const struct health_setup *setup, struct health **health);
+ncclResult_t health_start(const struct health_setup *setup, struct health **out);
 /* The network that must have drained before a peer counts as gone. Setting NULL waits for its last use. */
 void health_use_network(struct health *health, struct network *network);
 /* Prompt, whatever peers do. Accepts NULL. */

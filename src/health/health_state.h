@@ -51,7 +51,7 @@ void health_own_status(struct health *health, struct status *status);
 /* Prints, whatever NCCL_DEBUG says. */
 void health_warn(const struct health *health, const char *lead, const char *sentence);
 /* Ends a wait of the health thread when there is something more urgent. */
-ncclResult_t health_check_alert(void *health);
+ncclResult_t health_check_alert(void *context);
 
 ncclResult_t watch_init(struct health *health);
 void watch_free(struct health *health);

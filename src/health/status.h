@@ -36,7 +36,7 @@ struct answer {
 bool status_decode(const void *bytes, size_t length, uint32_t ranks, struct status *status);
 /* Asks up to MAX_CALLS ranks at once. */
 ncclResult_t status_ask(struct control *control, const uint32_t *ranks, uint32_t count,
-                        const struct patience *patience, struct answer **answers);
+                        const struct patience *patience, struct answer **out);
 void answers_free(struct answer *answers, uint32_t count);
 /* Whether the answer shows that the two ranks made different calls; if so, that becomes the pending error. */
 bool status_conflicts(const struct history *ours, uint32_t rank, const struct answer *answer);
