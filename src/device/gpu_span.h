@@ -90,7 +90,7 @@ PORT_FN void span_move(const struct move *move, struct span span, struct fold fo
   uint32_t at = span.lane * PACK_BYTES, pitch = span.lanes * PACK_BYTES;
   uint32_t reach = (UNIT_UNROLL - 1) * pitch + PACK_BYTES;
   bool global = span.bytes > MAX_LINE_BYTES; /* lines arrive in block memory */
-  if (UNIT_UNROLL > 1 && global && at + reach <= span.bytes && span_is_aligned(move, span)) {
+  if (global && at + reach <= span.bytes && UNIT_UNROLL > 1 && span_is_aligned(move, span)) {
     PORT_ROLLED
     for (; at + reach <= span.bytes; at += UNIT_UNROLL * pitch) {
       struct batch_of_packs batch = {true, UNIT_UNROLL, at, pitch, PACK_BYTES, true};

@@ -29,7 +29,7 @@ static void expect_numbers(struct rank *rank, uint32_t **numbers, void *stream) 
 }
 
 static void a_fused_launch_joins_the_ranks_streams(struct rank *rank) {
-  uint32_t *numbers[MOST_RANKS];
+  uint32_t *numbers[MOST_RANKS] = {0};
   create_numbers(rank, numbers);
   void *hold = simulator()->hold(rank[1].stream);
   sum_in_a_group(rank, numbers);
@@ -39,7 +39,7 @@ static void a_fused_launch_joins_the_ranks_streams(struct rank *rank) {
 }
 
 static void fused_in_one_capture(struct rank *rank) {
-  uint32_t *numbers[MOST_RANKS];
+  uint32_t *numbers[MOST_RANKS] = {0};
   create_numbers(rank, numbers);
   runtime_capture_begin(rank->runtime, rank->stream);
   for (int each = 1; each < rank->driven; each++) stream_follow(rank[each].stream, rank->stream);
@@ -51,7 +51,7 @@ static void fused_in_one_capture(struct rank *rank) {
 
 /* As nccl-tests does. */
 static void each_rank_captured_apart(struct rank *rank) {
-  uint32_t *numbers[MOST_RANKS];
+  uint32_t *numbers[MOST_RANKS] = {0};
   create_numbers(rank, numbers);
   for (int each = 0; each < rank->driven; each++) runtime_capture_begin(rank->runtime, rank[each].stream);
   sum_in_a_group(rank, numbers);

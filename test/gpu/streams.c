@@ -98,7 +98,7 @@ static void the_current_device_is_left_alone(struct rank *rank) {
   uint32_t *numbers[] = {number_create(&rank[0], 1), number_create(&rank[1], 2)};
   runtime_select(rank->runtime, ELSEWHERE);
   CHECK_NCCL(ncclGroupStart());
-  for (int each = 0; each < rank->driven; each++) number_sum(&rank[each], numbers[each], NULL);
+  for (size_t each = 0; each < COUNT_OF(numbers); each++) number_sum(&rank[each], numbers[each], NULL);
   CHECK_NCCL(ncclGroupEnd());
   for (int each = 0; each < rank->driven; each++) CHECK_NCCL(ncclCommDestroy(comms[each]));
   expect_current(ELSEWHERE);

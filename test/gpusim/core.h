@@ -96,9 +96,11 @@ bool list_has(const struct list *list, const void *item);
 /* Keeps the order. Returns whether the item was there. */
 bool list_remove(struct list *list, const void *item);
 void list_clear(struct list *list);
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares `item` */
 #define FOR_EACH(type, item, list)                                                                           \
   for (size_t item##_index = 0, item##_goes = 1; item##_goes && item##_index < (list).count; item##_index++) \
     for (type *item = (item##_goes = 0, (list).at[item##_index]); !item##_goes; item##_goes = 1)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* The handles that are valid, so that a stale or a wild one is an error and no crash. */
 enum handle_kind { STREAMS, EVENTS, GRAPHS, INSTANCES, USER_OBJECTS, PHYSICALS, MODULES, HANDLE_KINDS };

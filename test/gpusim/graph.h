@@ -24,12 +24,12 @@ int graph_add(void **added, struct graph *graph, const void *earlier, size_t cou
 int graph_change_edges(struct graph *graph, const void *from, const void *to, size_t count, bool add);
 /* Whether every node of `nodes` is one of `tips`, or comes before one. */
 bool graph_leads_to(struct graph *graph, const struct list *nodes, const struct list *tips);
-int graph_instantiate(void **instance, struct graph *graph);
-int graph_launch(struct graph *instance, void *stream);
+int graph_instantiate(void **handle, struct graph *graph);
+int graph_launch(struct graph *instance, void *handle);
 
 int user_object_create(void **object, void *argument, void (*destroy)(void *), unsigned references);
 int user_object_give(struct graph *graph, void *object, unsigned references, bool moves);
-int user_object_release(void *object, unsigned references);
+int user_object_release(void *handle, unsigned references);
 void user_objects_drop(struct list *objects);
 
 #endif

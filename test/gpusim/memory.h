@@ -42,8 +42,8 @@ int memory_enable_peer(int peer);
 void memory_fill(uint8_t *to, uint8_t value, size_t bytes);
 
 enum { IPC_HANDLE_BYTES = 64 };
-int ipc_export(char handle[IPC_HANDLE_BYTES], void *memory);
-int ipc_open(void **memory, const char handle[IPC_HANDLE_BYTES]);
+int ipc_export(char bytes[IPC_HANDLE_BYTES], void *memory);
+int ipc_open(void **memory, const char bytes[IPC_HANDLE_BYTES]);
 int ipc_close(void *memory);
 void ipc_check_unused(const struct region *region);
 

@@ -15,12 +15,12 @@ int image_select(const void *image, const char *target, struct code *code);
 /* The size of an entry's argument, or 0 if there is no such entry. */
 size_t image_argument_bytes(const struct code *code, const char *entry);
 
-int module_load(void **module, const void *image);
-int module_function(void **function, void *module, const char *entry);
+int module_load(void **handle, const void *image);
+int module_function(void **function, void *handle, const char *entry);
 int function_finish_loading(void *function);
 int function_occupancy(int *blocks, void *function, int lanes);
 /* `shape` is the grid's three sizes and then a block's. `extra_end` ends the list of extras. */
-int function_launch(void *function, const unsigned shape[6], void *stream, void **arguments, void **extra,
+int function_launch(void *function, const unsigned shape[6], void *handle, void **arguments, void **extra,
                     void *extra_end);
 
 #endif

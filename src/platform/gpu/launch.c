@@ -5,7 +5,7 @@
 #include "base/util.h"
 #include "transport/network.h"
 
-#define FOR_FUSED(rank, leader) for (struct gpu *rank = (leader); (rank); (rank) = (rank)->next_fused)
+#define FOR_FUSED(rank, leader) for (struct gpu * (rank) = (leader); (rank); (rank) = (rank)->next_fused)
 
 struct shape {
   uint32_t ranks, stride, channels, kernel;
