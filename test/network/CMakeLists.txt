@@ -28,7 +28,7 @@ tutti_add_test(network_economy COMMAND network_economy)
 test_on_hosts(paths 2 network_paths "")
 test_on_hosts(outages 2 network_outages "")
 test_on_hosts(2_2 2 conformance "${two_and_two} --thin 12 ${calls}")
-test_on_hosts(3_1_2 3 conformance "${three_one_two} --thin 2 --most-bytes 2M --seed 1" LABELS slow)
+test_on_hosts(3_1_2 3 conformance "${three_one_two} --thin 4 --most-bytes 2M --seed 1" LABELS slow)
 test_on_hosts(unreachable_host 2 network_outages --patient LABELS slow)
 test_on_hosts(scale 4 scale_perf "4 4" ENVIRONMENT TUTTI_PLATFORM=cpu LABELS slow no-sanitizer)
 

@@ -34,9 +34,9 @@ void fresh_hosts(int count) {
   host_count = count;
 }
 
-bool has_command(const char *name) {
+bool hosts_can(const char *trial) {
   char command[COMMAND_BYTES];
-  snprintf(command, sizeof command, "command -v %s >/dev/null", name);
+  snprintf(command, sizeof command, "unshare --net %s", trial);
   return system(command) == 0;
 }
 

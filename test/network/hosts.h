@@ -17,7 +17,10 @@ __attribute__((format(printf, 1, 2))) void on_switch(const char *format, ...);
 __attribute__((format(printf, 2, 3))) void on_host(int host, const char *format, ...);
 /* The same on every host. */
 void on_hosts(const char *commands);
-bool has_command(const char *name);
+/* Whether the tools and the kernel allow a command, which runs in a namespace of its own. */
+bool hosts_can(const char *trial);
+#define FIREWALL                                                                                             \
+  "nft 'add table inet t; add chain inet t c; add rule inet t c meta l4proto tcp reject with tcp reset'"
 
 /* A job whose hosts differ only by NCCL_HOSTID. */
 struct job_spec job_across(int hosts, int per_host, void (*body)(struct rank *rank));

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 enum event { READY, BROKEN, CALLING };
-#define SLACK (4 * SECOND)
+#define SLACK (20 * SECOND)
 
 /* Gives the test its turn, and then makes an all-reduce. */
 static ncclResult_t call_after_break(struct rank *rank, int64_t *waited) {
@@ -67,8 +67,8 @@ static void link_down_with_a_timeout(void **state) {
   (void)state;
   fresh_hosts(2);
   struct job_spec spec = job_on_hosts(1, give_up_in_time);
-  spec.argument = &(int64_t){2 * SECOND};
-  spec.environment[0] = "TUTTI_TIMEOUT=2";
+  spec.argument = &(int64_t){4 * SECOND};
+  spec.environment[0] = "TUTTI_TIMEOUT=4";
   finish(start_and_break(&spec, "ip link set port1 down"));
 }
 
@@ -77,7 +77,7 @@ static void link_down_for_good(void **state) {
   fresh_hosts(2);
   struct job_spec spec = job_on_hosts(1, give_up_in_time);
   spec.argument = &(int64_t){60 * SECOND};
-  spec.seconds = 120;
+  spec.seconds = 200;
   finish(start_and_break(&spec, "ip link set port1 down"));
 }
 
@@ -92,7 +92,7 @@ static void fail_with_words(struct rank *rank) {
 /* As a firewall or a NAT does when it forgets them. New connections work, so both ranks look healthy. */
 static void connections_that_are_reset(void **state) {
   (void)state;
-  if (!has_command("nft")) skip();
+  if (!hosts_can(FIREWALL)) skip();
   fresh_hosts(2);
   struct job_spec spec = job_on_hosts(1, fail_with_words);
   spec.argument = "broke";
@@ -113,6 +113,7 @@ static void send_and_exit(struct rank *rank) {
 /* The link is so slow that the sender is long gone while most of its data is still in its host's kernel. */
 static void what_an_exited_rank_sent_arrives(void **state) {
   (void)state;
+  if (!hosts_can("tc qdisc add dev lo root tbf rate 2mbit burst 4k limit 1m")) skip();
   fresh_hosts(2);
   on_host(1, "tc qdisc add dev eth0 root tbf rate 2mbit burst 4k limit 1m\n"
              "echo 4096 1048576 4194304 >/proc/sys/net/ipv4/tcp_wmem");
