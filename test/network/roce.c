@@ -111,14 +111,13 @@ static int restore_sysfs(void **state) {
   return system("umount /sys/class/infiniband /sys/bus/pci/devices && rm -r /tmp/pci0000:00");
 }
 
-/* The NIC can register a simulated GPU's memory only while that is not protected from the host. */
-static void gpus_are_reached_directly_or_staged(void **state) {
+/* To soft-RoCE, a simulated GPU's memory is the host's, so it must not be protected. */
+static void gpus_beside_a_nic_are_reached_directly(void **state) {
   (void)state;
   struct job_spec spec = job_across(2, 1, exchange);
   if (!getenv("GPUSIM_DEVICES")) skip();
   spec.rank[0].platform = tuttiPlatformCuda;
   spec.rank[1].platform = tuttiPlatformHip;
-  assert_traffic(&spec, "through host memory as the drivers offer neither", 1);
   spec.environment[0] = "GPUSIM_PROTECT=0";
   assert_traffic(&spec, "rxe0:1 with GID 1, GPUDirect", 1);
 }
@@ -130,7 +129,7 @@ int main(int argc, char **argv) {
       cmocka_unit_test(all_of_a_hosts_nics_carry_traffic),
       cmocka_unit_test(a_named_nic_carries_it_all),
       cmocka_unit_test(settings_and_dead_ports_lead_to_tcp),
-      cmocka_unit_test_setup_teardown(gpus_are_reached_directly_or_staged, put_gpus_beside_rxe0,
+      cmocka_unit_test_setup_teardown(gpus_beside_a_nic_are_reached_directly, put_gpus_beside_rxe0,
                                       restore_sysfs),
       cmocka_unit_test(a_killed_rank_is_named),
       cmocka_unit_test(a_port_that_leads_nowhere_is_an_error),

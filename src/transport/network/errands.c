@@ -26,8 +26,10 @@ static void *run_errands(void *argument) {
   }
   runner->busy = false;
   /* A program may exit without closing the network, and then nobody would join this thread. */
-  runner->started = network->closing;
-  if (!runner->started) pthread_detach(pthread_self());
+  if (!network->closing) {
+    runner->started = false;
+    pthread_detach(pthread_self());
+  }
   network_unlock(network);
   return NULL;
 }
