@@ -95,6 +95,18 @@ def cpu_unroll(instruction_set: str) -> int:
     return next(rule.unroll for rule in UNROLL_RULES if instruction_set.startswith(rule.target_prefix))
 
 
+def gpu_unrolls(targets: str) -> Set[int]:
+    """The unrolls that some device of these targets gets, whatever its compute units."""
+    unrolls = set()
+    for target in targets.split(","):
+        for rule in UNROLL_RULES:
+            if target.startswith(rule.target_prefix):
+                unrolls.add(rule.unroll)
+                if not rule.least_compute_units:
+                    break
+    return unrolls
+
+
 def fold_units(chosen: Set[Combination], unroll: int) -> List[Unit]:
     return [fold_unit(*each, unroll) for each in combinations() if each in chosen]
 
@@ -171,9 +183,12 @@ def generate(
             files[f"{name}/{unit.name}.c"] = unit_source(unit, f"loop_{name}_{unit.name}", "cpu_unit.h")
     for unit in slots.values():
         files[f"gpu/{unit.name}.c"] = unit_source(unit, f"tutti_{unit.name}", "gpu_unit.h")
-    for vendor, targets in vendors.items():
-        files[f"{vendor}_images.c"] = image_table(vendor, targets, slots, folder)
     lists = {**cpu_units, "gpu": list(slots.values())}
+    for vendor, targets in vendors.items():
+        unrolls = gpu_unrolls(targets)
+        used = {slot: unit for slot, unit in slots.items() if unit == GENERIC or unit.unroll in unrolls}
+        files[f"{vendor}_images.c"] = image_table(vendor, targets, used, folder)
+        lists[vendor] = list(used.values())
     files["units.cmake"] = f"# {NOTICE}\n" + "".join(
         f"set({name}_units {' '.join(unit.name for unit in units)})\n" for name, units in lists.items()
     )

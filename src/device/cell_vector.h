@@ -76,13 +76,14 @@ PORT_FN floats widen_f16(words bits, uint32_t part) {
   return value;
 }
 
+/* "x" keeps to the first 16 registers: clang misnames the others when asked for their wider form. */
 #define DEFINE_NARROW_F16(name, rounding)                                                                    \
   PORT_FN words name(floats low, floats high) {                                                              \
     half_cell low_half, high_half;                                                                           \
     words bits;                                                                                              \
     __asm__("vcvtps2ph $" #rounding ", %1, %0" : "=v"(low_half) : "v"(low));                                 \
     __asm__("vcvtps2ph $" #rounding ", %1, %0" : "=v"(high_half) : "v"(high));                               \
-    __asm__(INSERT_HIGH_HALF : "=v"(bits) : "v"(low_half), "v"(high_half));                                  \
+    __asm__(INSERT_HIGH_HALF : "=v"(bits) : "x"(low_half), "v"(high_half));                                  \
     return bits;                                                                                             \
   }
 DEFINE_NARROW_F16(narrow_f16, 0)

@@ -149,10 +149,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="a build directory")
     parser.add_argument("vendors", nargs="+", choices=["cuda", "hip"])
+    parser.add_argument("--all-unrolls", action="store_true", help="also those that are not embedded")
     options = parser.parse_args()
     folder = options.build / "src/device/generated"
-    units = re.findall(r"set\(gpu_units (.*)\)", (folder / "units.cmake").read_text())[0].split()
-    images = [folder / vendor / f"{unit}.image" for vendor in options.vendors for unit in units]
+    lists = dict(re.findall(r"set\((\w+)_units (.*)\)", (folder / "units.cmake").read_text()))
+    images = [
+        folder / vendor / f"{unit}.image"
+        for vendor in options.vendors
+        for unit in lists["gpu" if options.all_unrolls else vendor].split()
+    ]
     try:
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             results = [result for each in pool.map(check, images) for result in each]

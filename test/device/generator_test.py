@@ -39,7 +39,7 @@ class Output(unittest.TestCase):
 
     def generate(self, *flags: str) -> int:
         common = ["--cuda=sm_90", "--hip=gfx90a", "--instruction-sets", "avx2", "baseline"]
-        return kernel_gen.main([str(self.folder), *flags, *common])
+        return kernel_gen.main([str(self.folder), *common, *flags])
 
     def text(self, name: str) -> str:
         return (self.folder / name).read_text()
@@ -50,11 +50,16 @@ class Output(unittest.TestCase):
     def test_one_unit_for_each_type_op_and_unroll(self) -> None:
         self.assertEqual(self.generate(), 0)
         self.assertEqual(len(self.times()), 12 * 6 * 3 + 3 + 1)
-        self.assertEqual(self.text("hip_images.c").count("EMBED("), len(self.times()))
+
+    def test_only_the_unrolls_that_the_targets_use_are_embedded(self) -> None:
+        for targets, unrolls in (("gfx90a", "4"), ("gfx942", "24"), ("gfx950,gfx1100", "14")):
+            self.generate(f"--hip={targets}")
+            embedded = re.findall(r"EMBED\(\w+_u(\d),", self.text("hip_images.c"))
+            self.assertEqual(sorted(embedded), sorted(unrolls * (12 * 6 + 1)), targets)
 
     def test_each_slot_holds_the_unit_that_it_names(self) -> None:
-        self.generate()
-        slots = re.findall(r'\.fold\[(\d)\]\[(\w+)\]\[(\w+)\] = {"tutti_(\w+)"', self.text("cuda_images.c"))
+        self.generate("--hip=gfx942,gfx950")
+        slots = re.findall(r'\.fold\[(\d)\]\[(\w+)\]\[(\w+)\] = {"tutti_(\w+)"', self.text("hip_images.c"))
         self.assertEqual(len(slots), 12 * 6 * 3)
         for index, type_name, op, unit in slots:
             for macro in (

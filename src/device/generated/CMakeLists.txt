@@ -36,10 +36,12 @@ foreach(set ${instruction_sets})
   set_source_files_properties(${sources} TARGET_DIRECTORY tutti_objects PROPERTIES COMPILE_OPTIONS "${flags}")
 endforeach()
 
-# Compiles every GPU unit to <vendor>/<unit>.image with the command given, and embeds the images.
+# Compiles GPU units to <vendor>/<unit>.image with the command given. The library embeds those of the unrolls
+# that its targets use; the others are built on request.
 function(tutti_add_images vendor)
   string(TOUPPER ${vendor} name)
   set(images)
+  set(others)
   file(MAKE_DIRECTORY ${here}/${vendor})
   foreach(unit ${gpu_units})
     set(image ${here}/${vendor}/${unit}.image)
@@ -51,9 +53,14 @@ function(tutti_add_images vendor)
                                ${${vendor}_dependencies} -o ${image} ${here}/gpu/${unit}.c
                        DEPENDS ${here}/gpu/${unit}.c DEPFILE ${image}.d
                        COMMENT "Building ${vendor} kernel ${unit}" VERBATIM)
-    list(APPEND images ${image})
+    if(unit IN_LIST ${vendor}_units)
+      list(APPEND images ${image})
+    else()
+      list(APPEND others ${image})
+    endif()
   endforeach()
   add_custom_target(tutti_${vendor}_images DEPENDS ${images})
+  add_custom_target(tutti_${vendor}_other_images DEPENDS ${others})
   add_dependencies(tutti_objects tutti_${vendor}_images)
 
   # Link-time optimisation would lose sight of the symbols that .incbin defines.
