@@ -176,6 +176,8 @@ const struct gpu_case graph_cases[] = {
     VARIANT(replays_and_calls_take_turns, "_fails_without_the_wait", 2,
             .environment = {"GPUSIM_OMIT=graph-wait"}, .fails_with = OUT_OF_ORDER),
     CASE(a_capture_may_branch, 2),
+    VARIANT(a_capture_may_branch, "_where_edges_cannot_be_removed", 2, .only = tuttiPlatformCuda,
+            .environment = {"GPUSIM_FAIL=cuGraphRemoveDependencies=801"}),
     CASE(captured_and_plain_streams_do_not_mix, 2),
     CASE(first_uses_may_be_captured, 3),
     VARIANT(first_uses_may_be_captured, "_between_hosts", 3, .own_hosts = true),

@@ -118,7 +118,8 @@ static ncclResult_t lead_in_graph(struct gpu *gpu, void *stream) {
   void *kernel_node = tips[0];
   if (chain) {
     TRY(GPU_CALL(gpu, "extend a graph", add_edges, graph, &kernel_node, &record_node, 1));
-    TRY(GPU_CALL(gpu, "extend a graph", remove_edges, graph, &chain->kernel_node, &record_node, 1));
+    /* CUDA removes no edge from a graph that allocates memory. The edge is merely redundant. */
+    GPU_ATTEMPT(gpu, remove_edges, graph, &chain->kernel_node, &record_node, 1);
   } else {
     TRY(GPU_CALL(gpu, "mark a graph's end", add_record_node, &record_node, graph, &kernel_node, 1,
                  order->replayed));
