@@ -184,6 +184,8 @@ const struct gpu_case graph_cases[] = {
     CASE(a_long_group_lasts_as_long_as_its_graph, 1),
     VARIANT(a_long_group_lasts_as_long_as_its_graph, "_without_user_objects", 1, .only = tuttiPlatformHip,
             .environment = {"GPUSIM_HIP_VERSION=50200000"}),
+    VARIANT(a_long_group_lasts_as_long_as_its_graph, "_on_rocm_6_1", 1, .only = tuttiPlatformHip,
+            .environment = {"GPUSIM_HIP_VERSION=60100000"}),
     CASE(graphs_come_and_go_without_growth, 1),
     CASE(a_graph_may_outlive_its_communicator, 2),
     CASE(a_late_release_leaves_a_capture_alone, 1),

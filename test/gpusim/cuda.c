@@ -133,8 +133,9 @@ CALL(cuGraphAddDependencies, graph_change_edges((void *)graph, from, to, count, 
      const CUgraphNode *from, const CUgraphNode *to, size_t count)
 CALL(cuGraphRemoveDependencies, graph_change_edges((void *)graph, from, to, count, false), CUgraph graph,
      const CUgraphNode *from, const CUgraphNode *to, size_t count)
-CALL(cuGraphInstantiateWithFlags, flags ? NOT_SUPPORTED : graph_instantiate((void **)instance, (void *)graph),
-     CUgraphExec *instance, CUgraph graph, unsigned long long flags)
+CALL(cuGraphInstantiateWithFlags,
+     flags ? NOT_SUPPORTED : graph_instantiate((void **)instance, (void *)graph, true), CUgraphExec *instance,
+     CUgraph graph, unsigned long long flags)
 CALL(cuGraphLaunch, graph_launch((void *)instance, stream), CUgraphExec instance, CUstream stream)
 CALL(cuGraphDestroy, graph_destroy(GRAPHS, (void *)graph), CUgraph graph)
 CALL(cuGraphExecDestroy, graph_destroy(INSTANCES, (void *)instance), CUgraphExec instance)

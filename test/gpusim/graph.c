@@ -127,7 +127,7 @@ static bool copy_node(struct graph *instance, struct node *node) {
 }
 
 /* An instance lists each node after those that it follows. */
-int graph_instantiate(void **handle, struct graph *graph) {
+int graph_instantiate(void **handle, struct graph *graph, bool shares_user_objects) {
   PASS(check_handle(GRAPHS, graph));
   struct graph *instance = *handle = graph_create(INSTANCES);
   forget_twins(graph);
@@ -136,7 +136,7 @@ int graph_instantiate(void **handle, struct graph *graph) {
     FOR_EACH (struct node, node, graph->nodes) copied |= copy_node(instance, node);
     if (!copied) violation("a graph has a cycle");
   }
-  user_objects_share(&instance->user_objects, &graph->user_objects);
+  if (shares_user_objects) user_objects_share(&instance->user_objects, &graph->user_objects);
   return 0;
 }
 

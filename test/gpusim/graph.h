@@ -24,7 +24,7 @@ int graph_add(void **added, struct graph *graph, const void *earlier, size_t cou
 int graph_change_edges(struct graph *graph, const void *from, const void *to, size_t count, bool add);
 /* Whether every node of `nodes` is one of `tips`, or comes before one. */
 bool graph_leads_to(struct graph *graph, const struct list *nodes, const struct list *tips);
-int graph_instantiate(void **handle, struct graph *graph);
+int graph_instantiate(void **handle, struct graph *graph, bool shares_user_objects);
 int graph_launch(struct graph *instance, void *handle);
 
 int user_object_create(void **object, void *argument, void (*destroy)(void *), unsigned references);

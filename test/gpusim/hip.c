@@ -11,7 +11,12 @@
 #include <hip/hip_runtime_api.h>
 #pragma GCC visibility pop
 
-enum { FIRST_WITH_USER_OBJECTS = 50300000, FIRST_WITH_UNCACHED = 50700000, MEMORY_UNCACHED = 3 };
+enum {
+  FIRST_WITH_USER_OBJECTS = 50300000,
+  FIRST_WITH_UNCACHED = 50700000,
+  FIRST_WITH_LASTING_OBJECTS = 60200000,
+  MEMORY_UNCACHED = 3
+};
 
 const struct vendor vendor = {true, "GPUSIM_HIP_TARGET", DEFAULT_TARGET};
 PER_THREAD int current_device;
@@ -151,8 +156,9 @@ CALL(hipGraphAddDependencies, graph_change_edges((void *)graph, from, to, count,
 CALL(hipGraphRemoveDependencies, graph_change_edges((void *)graph, from, to, count, false), hipGraph_t graph,
      const hipGraphNode_t *from, const hipGraphNode_t *to, size_t count)
 CALL(hipGraphInstantiateWithFlags,
-     flags ? NOT_SUPPORTED : graph_instantiate((void **)instance, (void *)graph), hipGraphExec_t *instance,
-     hipGraph_t graph, unsigned long long flags)
+     flags ? NOT_SUPPORTED
+           : graph_instantiate((void **)instance, (void *)graph, version() >= FIRST_WITH_LASTING_OBJECTS),
+     hipGraphExec_t *instance, hipGraph_t graph, unsigned long long flags)
 CALL(hipGraphLaunch, graph_launch((void *)instance, stream), hipGraphExec_t instance, hipStream_t stream)
 CALL(hipGraphDestroy, graph_destroy(GRAPHS, (void *)graph), hipGraph_t graph)
 CALL(hipGraphExecDestroy, graph_destroy(INSTANCES, (void *)instance), hipGraphExec_t instance)

@@ -13,6 +13,7 @@ enum {
   MEMORY_FINE_GRAINED = 1,
   MEMORY_UNCACHED = 3,
   FIRST_VERSION_WITH_UNCACHED = 50700000,
+  FIRST_VERSION_WITH_LASTING_OBJECTS = 60200000,
   EXTRA_END = 3,
   PROPERTIES_BYTES = 4096, /* more than any version writes */
   PROPERTIES_NAME_BYTES = 256
@@ -46,6 +47,14 @@ static void load(void **library, const char **absence) {
   if (!*library) *absence = worthwhile ? "libamdhip64.so was not found" : "there is no /dev/kfd";
 }
 
+/* An older graph's instance does not hold its user objects, so they would report the end of a graph that can
+ * still be replayed. */
+static void shun_early_user_objects(void) {
+  int version = 0;
+  if (own.hipRuntimeGetVersion(&version)) own.hipGetLastError();
+  if (version < FIRST_VERSION_WITH_LASTING_OBJECTS) driver.object_create = NULL;
+}
+
 static const char *bind_own(void *library) {
 #define BIND(name)                                                                                           \
   if (!SHARED_LIBRARY_BIND(library, own.name, #name)) return #name
@@ -58,6 +67,7 @@ static const char *bind_own(void *library) {
   BIND(hipExtMallocWithFlags);
   BIND(hipGetLastError);
   BIND(hipGetErrorString);
+  shun_early_user_objects();
   return NULL;
 }
 
