@@ -53,6 +53,19 @@ static void a_capture_may_branch(struct rank *rank) {
   number_expect(rank, number, 1 << 2 * (CALLS + 2), rank->stream);
 }
 
+static void a_group_may_span_forked_streams(struct rank *rank) {
+  uint32_t *number = number_create(rank, 1);
+  void *forks[] = {runtime_stream_create(rank->runtime), runtime_stream_create(rank->runtime)};
+  runtime_capture_begin(rank->runtime, rank->stream);
+  for (int fork = 0; fork < 2; fork++) stream_follow(forks[fork], rank->stream);
+  CHECK_NCCL(ncclGroupStart());
+  for (int fork = 0; fork < 2; fork++) number_sum(rank, number, forks[fork]);
+  CHECK_NCCL(ncclGroupEnd());
+  stream_follow(rank->stream, forks[1]); /* which must bring the first along */
+  runtime_graph_launch(rank->runtime, runtime_capture_end(rank->runtime, rank->stream), rank->stream);
+  number_expect(rank, number, 4, rank->stream);
+}
+
 static void captured_and_plain_streams_do_not_mix(struct rank *rank) {
   uint32_t *number = number_create(rank, 1);
   void *plain = runtime_stream_create(rank->runtime);
@@ -178,6 +191,7 @@ const struct gpu_case graph_cases[] = {
     CASE(a_capture_may_branch, 2),
     VARIANT(a_capture_may_branch, "_where_edges_cannot_be_removed", 2, .only = tuttiPlatformCuda,
             .environment = {"GPUSIM_FAIL=cuGraphRemoveDependencies=801"}),
+    CASE(a_group_may_span_forked_streams, 2),
     CASE(captured_and_plain_streams_do_not_mix, 2),
     CASE(first_uses_may_be_captured, 3),
     VARIANT(first_uses_may_be_captured, "_between_hosts", 3, .own_hosts = true),

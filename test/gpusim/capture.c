@@ -75,6 +75,7 @@ int capture_end(void *handle, void **graph) {
     if (!result && !graph_leads_to(capture->graph, &stream->tips, &origin->tips)) result = CAPTURE_UNJOINED;
   FOR_EACH (struct stream, stream, capture->streams) {
     stream->capture = NULL;
+    stream->leader = 0;
     list_clear(&stream->tips);
   }
   *graph = result ? NULL : capture->graph;
@@ -134,6 +135,15 @@ int capture_record(struct stream *stream, struct event *event) {
   return 0;
 }
 
+/* HIP ends a capture by recursion, from each stream to the forked ones that waited for it. */
+static void note_leader(const struct capture *capture, struct stream *stream, uint64_t leader) {
+  if (!vendor.is_amd || stream == capture->streams.at[0]) return;
+  stream->leader = leader;
+  FOR_EACH (struct stream, other, capture->streams)
+    if (other->number == leader && other->leader == stream->number)
+      violation("two forked streams of a capture waited for each other");
+}
+
 /* A stream that waits for a captured event joins its capture. */
 int capture_wait(struct stream *stream, const struct event *event) {
   struct capture *capture = capture_with_id(event->capture);
@@ -141,6 +151,7 @@ int capture_wait(struct stream *stream, const struct event *event) {
   if (stream->legacy) return capture_spoil(capture, CAPTURE_IMPLICIT);
   if (!stream->capture) join(capture, stream);
   if (stream->capture != capture) return capture_spoil(stream->capture, CAPTURE_MERGE);
+  note_leader(capture, stream, event->stream);
   merge_tips(&stream->tips, &event->tips);
   return 0;
 }

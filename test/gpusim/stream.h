@@ -11,6 +11,7 @@ struct stream {
   struct work *last;
   struct capture *capture;
   struct list tips; /* in a capture: the nodes that the next one follows */
+  uint64_t leader;  /* in a capture: the number of the stream that it last waited for */
 };
 
 struct event {

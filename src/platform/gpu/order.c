@@ -137,13 +137,25 @@ static ncclResult_t await(struct gpu *gpu, void *stream, void *event) {
   return GPU_CALL(gpu, "make the stream wait", stream_wait, stream, event, 0);
 }
 
+/* Not by an event in a capture: HIP cannot end one in which two forked streams have waited for each other,
+ * and an event on a stream without nodes keeps those of an earlier capture. */
+static ncclResult_t follow_stream(struct gpu *gpu, void *stream, void *earlier) {
+  if (stream == earlier) return ncclSuccess;
+  if (!gpu->capture.graph) {
+    TRY(record(gpu, gpu->order.joining, earlier));
+    return await(gpu, stream, gpu->order.joining);
+  }
+  void *const *tips;
+  size_t count;
+  TRY(stream_tips(gpu, earlier, &tips, &count));
+  for (size_t index = 0; index < count; index++) TRY(follow_node(gpu, stream, tips[index]));
+  return ncclSuccess;
+}
+
 ncclResult_t order_before_launch(struct gpu *gpu, void *stream) {
   const struct order *order = &gpu->order;
-  for (uint32_t index = 0; index < gpu->batch->stream_count; index++) {
-    if (gpu->batch->streams[index] == stream) continue;
-    TRY(record(gpu, order->joining, gpu->batch->streams[index]));
-    TRY(await(gpu, stream, order->joining));
-  }
+  for (uint32_t index = 0; index < gpu->batch->stream_count; index++)
+    TRY(follow_stream(gpu, stream, gpu->batch->streams[index]));
   if (gpu->capture.graph) return follow_in_graph(gpu, stream);
   /* A replay moves the event without a call that could be noticed here. */
   if (order->captured) TRY(await(gpu, stream, order->replayed));
@@ -154,17 +166,16 @@ ncclResult_t order_before_launch(struct gpu *gpu, void *stream) {
 ncclResult_t order_after_launch(struct gpu *gpu, void *stream) {
   struct order *order = &gpu->order;
   const struct batch *batch = gpu->batch;
-  void *event = gpu->capture.graph ? order->joining : order->launched;
   if (gpu->capture.graph) {
     TRY(lead_in_graph(gpu, stream));
-    if (batch->stream_count == 1 && batch->streams[0] == stream) return ncclSuccess;
+    for (uint32_t index = 0; index < batch->stream_count; index++)
+      TRY(follow_stream(gpu, batch->streams[index], stream));
+    return ncclSuccess;
   }
-  TRY(record(gpu, event, stream));
-  if (!gpu->capture.graph) {
-    order->stream = stream;
-    order->launches++;
-  }
+  TRY(record(gpu, order->launched, stream));
+  order->stream = stream;
+  order->launches++;
   for (uint32_t index = 0; index < batch->stream_count; index++)
-    if (batch->streams[index] != stream) TRY(await(gpu, batch->streams[index], event));
+    if (batch->streams[index] != stream) TRY(await(gpu, batch->streams[index], order->launched));
   return ncclSuccess;
 }

@@ -28,7 +28,7 @@ enum { CHAINS = 8 };
 
 struct order {
   void *launched, *replayed;                   /* the events */
-  void *joining;                               /* an event that ties a group's streams together */
+  void *joining;                               /* an event that ties a group's uncaptured streams together */
   void *stream;                                /* of the latest eager launch */
   _Atomic uint64_t launches, awaited_launches; /* eager ones */
   bool captured;
