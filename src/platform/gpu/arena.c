@@ -11,9 +11,6 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
-/* A smaller allocation may be part of a larger one, which its IPC handle would give away whole. */
-#define IPC_GRANULE (2 * MIB)
-
 enum sharing { BY_DESCRIPTOR = 1, BY_IPC_HANDLE };
 
 struct ticket {
@@ -72,7 +69,7 @@ static ncclResult_t export_arena(struct gpu *gpu, size_t bytes, void **memory, s
   ticket.place.context = gpu->place.context;
   if (gpu->vendor->create_mapping) TRY(gpu->vendor->create_mapping(gpu, &bytes, &ticket.address, descriptor));
   if (*descriptor < 0) {
-    bytes = round_up(bytes, IPC_GRANULE);
+    bytes = round_up(bytes, EXPORT_GRANULE);
     TRY(export_by_ipc(gpu, bytes, &ticket, descriptor));
   }
   gpu_count_bytes(gpu, bytes);

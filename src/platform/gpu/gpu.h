@@ -9,6 +9,9 @@
 
 #include <pthread.h>
 
+/* A smaller allocation may be part of a larger one, which an IPC handle or HIP's dma-buf would stand for. */
+#define EXPORT_GRANULE (2 * MIB)
+
 /* Something that a GPU object gives back when it closes. */
 struct holding {
   struct holding *next;

@@ -44,30 +44,34 @@ ncclResult_t gpu_zero(struct gpu *gpu, void *memory, size_t bytes) {
   return result;
 }
 
-/* Drivers align small allocations to less than a page. */
-static ncclResult_t allocate_pages(struct gpu *gpu, int (*allocate)(void **, size_t), size_t bytes,
-                                   void **memory) {
-  struct holding holding = {.release = gpu_release_allocation, .descriptor = -1};
-  holding.bytes = round_up(bytes, page_bytes()) + page_bytes();
-  TRY(driver_check(gpu->vendor, allocate(&holding.address, holding.bytes), "allocate GPU memory"));
+static ncclResult_t allocate_held(struct gpu *gpu, int (*allocate)(void **, size_t), size_t bytes,
+                                  void **memory) {
+  struct holding holding = {.release = gpu_release_allocation, .bytes = bytes, .descriptor = -1};
+  TRY(driver_check(gpu->vendor, allocate(&holding.address, bytes), "allocate GPU memory"));
   TRY(gpu_hold(gpu, holding));
-  gpu_count_bytes(gpu, holding.bytes);
-  *memory = (uint8_t *)holding.address + -(uintptr_t)holding.address % page_bytes();
+  gpu_count_bytes(gpu, bytes);
+  *memory = holding.address;
   return ncclSuccess;
 }
 
+/* Drivers align small allocations to less than a page. */
+static ncclResult_t allocate_zeroed_pages(struct gpu *gpu, size_t bytes, void **memory) {
+  void *start;
+  TRY(allocate_held(gpu, gpu->driver->allocate, round_up(bytes, page_bytes()) + page_bytes(), &start));
+  *memory = (uint8_t *)start + -(uintptr_t)start % page_bytes();
+  return gpu_zero(gpu, *memory, bytes);
+}
+
 ncclResult_t gpu_allocate(struct device *device, size_t bytes, void **memory) {
-  struct gpu *gpu = gpu_of(device);
   struct visit visit;
-  TRY(gpu_visit(&visit, gpu));
-  ncclResult_t result = allocate_pages(gpu, gpu->driver->allocate, bytes, memory);
-  return visit_end(&visit, result == ncclSuccess ? gpu_zero(gpu, *memory, bytes) : result);
+  TRY(gpu_visit(&visit, gpu_of(device)));
+  return visit_end(&visit, allocate_zeroed_pages(gpu_of(device), bytes, memory));
 }
 
 static int export_dma_buf(struct gpu *gpu, void *memory, size_t bytes) {
   int given = -1;
   if (!gpu->driver->range_handle ||
-      !GPU_ATTEMPT(gpu, range_handle, &given, memory, round_up(bytes, page_bytes()), RANGE_AS_DMA_BUF, 0))
+      !GPU_ATTEMPT(gpu, range_handle, &given, memory, bytes, RANGE_AS_DMA_BUF, 0))
     return -1;
   fcntl(given, F_SETFD, FD_CLOEXEC);
   return DESCRIPTOR(given);
@@ -78,7 +82,8 @@ ncclResult_t gpu_allocate_for_nic(struct device *device, size_t bytes, void **me
   struct gpu *gpu = gpu_of(device);
   struct visit visit;
   TRY(gpu_visit(&visit, gpu));
-  ncclResult_t result = allocate_pages(gpu, gpu->vendor->allocate_coherent, bytes, memory);
+  bytes = round_up(bytes, EXPORT_GRANULE);
+  ncclResult_t result = allocate_held(gpu, gpu->vendor->allocate_coherent, bytes, memory);
   *dma_buf = result == ncclSuccess ? export_dma_buf(gpu, *memory, bytes) : -1;
   return visit_end(&visit, result);
 }
