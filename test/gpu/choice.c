@@ -39,6 +39,13 @@ static void the_current_gpu_is_taken(struct rank *rank) {
   expect_choice(tested_platform, 5);
 }
 
+static void an_inactive_context_is_taken(struct rank *rank) {
+  (void)rank;
+  runtime_select(runtime_open(tested_platform), 3);
+  EXPECT(DRIVER("cuDevicePrimaryCtxReset_v2", NULL, int)(3) == 0);
+  expect_choice(tested_platform, 3);
+}
+
 static void the_cpu_is_taken(struct rank *rank) {
   ncclComm_t comm = NULL;
   (void)rank;
@@ -102,6 +109,7 @@ static void fp8_follows_the_devices(struct rank *rank) {
 
 const struct gpu_case choice_cases[] = {
     CASE(the_current_gpu_is_taken, 1, .driverless = true),
+    CASE(an_inactive_context_is_taken, 1, .driverless = true, .only = tuttiPlatformCuda),
     VARIANT(the_cpu_is_taken, "_without_devices", 1, .driverless = true, .environment = {"GPUSIM_DEVICES=0"}),
     VARIANT(the_cpu_is_taken, "_with_a_stub", 1, .driverless = true, .only = tuttiPlatformCuda,
             .environment = {"GPUSIM_FAIL=cuInit=34,hipGetDeviceCount=100"}),

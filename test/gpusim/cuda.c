@@ -7,7 +7,8 @@
 const struct vendor vendor = {false, "GPUSIM_CUDA_TARGET", DEFAULT_TARGET};
 PER_THREAD int current_device = NO_CONTEXT;
 
-static char contexts[MAX_DEVICES];
+static struct context { bool active; } contexts[MAX_DEVICES];
+_Static_assert(sizeof *contexts == 1, "a context's offset is its device");
 
 static int device_of(CUcontext context) {
   uintptr_t device = (uintptr_t)context - (uintptr_t)contexts;
@@ -19,6 +20,16 @@ static int check_own(CUcontext context) { return device_of(context) == NO_CONTEX
 static int give_context(CUcontext *context, int device) {
   *context = device == NO_CONTEXT ? NULL : (CUcontext)&contexts[device];
   return 0;
+}
+
+static int set_active(int device, bool active) {
+  PASS(check_device(device));
+  contexts[device].active = active;
+  return 0;
+}
+
+static int check_active(void) {
+  return check_context() ?: contexts[current_device].active ? 0 : CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
 static int attribute(int *value, CUdevice_attribute which, int device) {
@@ -55,7 +66,13 @@ CALL(cuDeviceGetPCIBusId, device_bus_id(text, bytes, device), char *text, int by
 CALL(cuDeviceGetUuid_v2, device_uuid(uuid->bytes, device), CUuuid *uuid, CUdevice device)
 CALL(cuDeviceCanAccessPeer, device_can_reach(can, device, peer), int *can, CUdevice device, CUdevice peer)
 
-CALL(cuDevicePrimaryCtxRetain, check_device(device) ?: give_context(context, device), CUcontext *context,
+/* A reset frees nothing here, and no reference is the last. */
+CALL(cuDevicePrimaryCtxReset_v2, set_active(device, false), CUdevice device)
+CALL(cuDevicePrimaryCtxRelease_v2, check_device(device), CUdevice device)
+CALL(cuDevicePrimaryCtxGetState,
+     (*flags = 0, check_device(device) ?: give_int(active, contexts[device].active)), CUdevice device,
+     unsigned *flags, int *active)
+CALL(cuDevicePrimaryCtxRetain, set_active(device, true) ?: give_context(context, device), CUcontext *context,
      CUdevice device)
 CALL(cuCtxGetCurrent, give_context(context, current_device), CUcontext *context)
 CALL(cuCtxSetCurrent, (context ? check_own(context) : 0) ?: give_int(&current_device, device_of(context)),
@@ -66,7 +83,8 @@ CALL(cuCtxEnablePeerAccess, flags ? INVALID_VALUE : memory_enable_peer(device_of
      unsigned flags)
 CALL(cuCtxSynchronize, device_synchronize(), void)
 
-CALL(cuModuleLoadData, module_load((void **)module, image), CUmodule *module, const void *image)
+CALL(cuModuleLoadData, check_active() ?: module_load((void **)module, image), CUmodule *module,
+     const void *image)
 CALL(cuModuleGetFunction, module_function((void **)function, module, entry), CUfunction *function,
      CUmodule module, const char *entry)
 CALL(cuFuncLoad, function_finish_loading(function), CUfunction function)

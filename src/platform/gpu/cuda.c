@@ -16,6 +16,8 @@
   X(cuCtxSetCurrent)                                                                                         \
   X(cuCtxGetDevice)                                                                                          \
   X(cuCtxEnablePeerAccess)                                                                                   \
+  X(cuDevicePrimaryCtxGetState)                                                                              \
+  X(cuDevicePrimaryCtxRelease_v2)                                                                            \
   X(cuDevicePrimaryCtxRetain)                                                                                \
   X(cuMemGetAllocationGranularity)                                                                           \
   X(cuMemCreate)                                                                                             \
@@ -64,13 +66,26 @@ static const char *explain(int result) {
   return own.cuGetErrorString(result, &text) == CUDA_SUCCESS && text ? text : "unknown error";
 }
 
+/* A primary context can be current and yet inactive: after cudaDeviceReset, and after CUDA 11's
+ * cudaSetDevice. The runtime would activate it at its next call, but the driver does not. */
+static CUresult adopt_current(CUcontext context, int *ordinal) {
+  unsigned flags;
+  int active = 0;
+  CUcontext primary = NULL;
+  CUresult result = own.cuCtxGetDevice(ordinal);
+  if (result == CUDA_SUCCESS) result = own.cuDevicePrimaryCtxGetState(*ordinal, &flags, &active);
+  if (result != CUDA_SUCCESS || active) return result;
+  result = own.cuDevicePrimaryCtxRetain(&primary, *ordinal);
+  return result != CUDA_SUCCESS || primary == context ? result : own.cuDevicePrimaryCtxRelease_v2(*ordinal);
+}
+
 /* A primary context stays retained, since the kernels loaded into it are kept too. */
 static int find(int ordinal, struct place *place) {
   CUcontext context = NULL;
   CUresult result = ordinal < 0 ? own.cuCtxGetCurrent(&context) : CUDA_SUCCESS;
   place->ordinal = MAX(ordinal, 0);
   if (result == CUDA_SUCCESS)
-    result = context ? own.cuCtxGetDevice(&place->ordinal)
+    result = context ? adopt_current(context, &place->ordinal)
                      : own.cuDevicePrimaryCtxRetain(&context, place->ordinal);
   place->context = context;
   return result;
