@@ -122,7 +122,7 @@ const struct gpu_case memory_cases[] = {
     VARIANT(peer_memory, "_by_peer_access", 3, JOB_THREADS, .only = tuttiPlatformCuda,
             .environment = {BY_IPC}),
     VARIANT(peer_memory, "_on_rocm_5", 3, .only = tuttiPlatformHip,
-            .environment = {"GPUSIM_HIP_VERSION=50200000"}),
+            .environment = {SAYS_ALL, "GPUSIM_HIP_VERSION=50200000"}, .says = THROUGH_PEERS),
     VARIANT(host_memory, "_on_request", 3, .environment = {SAYS_ALL},
             .first_environment = "NCCL_P2P_DISABLE=1", .says = THROUGH_HOST),
     VARIANT(host_memory, "_without_peer_access", 3, .environment = {SAYS_ALL, "GPUSIM_PEERS=0"},

@@ -25,6 +25,9 @@ static PER_THREAD int last_error;
 
 static int version(void) { return (int)number_setting("GPUSIM_HIP_VERSION", 60300000); }
 
+/* The oldest header has 0 for it, and later ones 1. */
+static unsigned enable_peer_flag(void) { return version() >= FIRST_WITH_USER_OBJECTS; }
+
 static hipError_t remembered(int result) {
   if (result && result != NOT_READY) last_error = result;
   return result;
@@ -108,8 +111,8 @@ CALL(hipHostUnregister, memory_unpin(host), void *host)
 CALL(hipHostGetDevicePointer, flags ? INVALID_VALUE : memory_pinned_address(device, host), void **device,
      void *host, unsigned flags)
 CALL(hipIpcGetMemHandle, ipc_export(handle->reserved, memory), hipIpcMemHandle_t *handle, void *memory)
-CALL(hipIpcOpenMemHandle, flags > 1 ? INVALID_VALUE : ipc_open(memory, handle.reserved), void **memory,
-     hipIpcMemHandle_t handle, unsigned flags)
+CALL(hipIpcOpenMemHandle, flags != enable_peer_flag() ? INVALID_VALUE : ipc_open(memory, handle.reserved),
+     void **memory, hipIpcMemHandle_t handle, unsigned flags)
 CALL(hipIpcCloseMemHandle, ipc_close(memory), void *memory)
 CALL(hipMemsetD8Async, stream_fill(to, value, bytes, stream), hipDeviceptr_t to, unsigned char value,
      size_t bytes, hipStream_t stream)

@@ -117,15 +117,21 @@ static ncclResult_t reach_within_process(struct gpu *gpu, struct place owner) {
   return driver_check(gpu->vendor, result, "enable peer access");
 }
 
+/* HIP insists on the flag that enables peer access, and ROCm 5.2 gives it the value 0. */
+static ncclResult_t open_handle(struct gpu *gpu, struct ipc_handle handle, void **memory) {
+  int result = gpu->driver->ipc_open(memory, handle, IPC_ENABLE_PEER);
+  if (!driver_accepts(gpu->vendor, result) && result == DRIVER_INVALID_VALUE)
+    result = gpu->driver->ipc_open(memory, handle, 0);
+  return driver_check(gpu->vendor, result, "import a peer's GPU memory");
+}
+
 static ncclResult_t import_by_ipc(struct gpu *gpu, const struct ticket *ticket, int descriptor,
                                   void **memory) {
   struct holding holding = {.release = release_import};
   holding.descriptor = DESCRIPTOR(fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
   if (holding.descriptor < 0) return fail_errno("cannot hold on to a peer's GPU memory");
-  ncclResult_t result = ticket->process == this_process()
-                            ? reach_within_process(gpu, ticket->place)
-                            : GPU_CALL(gpu, "import a peer's GPU memory", ipc_open, &holding.address,
-                                       ticket->ipc, IPC_ENABLE_PEER);
+  ncclResult_t result = ticket->process == this_process() ? reach_within_process(gpu, ticket->place)
+                                                          : open_handle(gpu, ticket->ipc, &holding.address);
   if (result != ncclSuccess) {
     descriptor_close(&holding.descriptor);
     return fail(result, "%s%s", error_text(), gpu->vendor->sharing_hint);

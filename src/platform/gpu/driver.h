@@ -72,6 +72,7 @@ struct ipc_handle {
 
 /* The values that both vendors give these. */
 enum {
+  DRIVER_INVALID_VALUE = 1,
   DRIVER_OUT_OF_MEMORY = 2,
   DRIVER_NO_DEVICE = 100,
   DRIVER_NO_KERNEL_FOR_GPU = 209,
