@@ -9,7 +9,7 @@ conformance_test(layers_on_hosts "workers/every* reshard/random* prepared/*_call
 conformance_test(layers_all_on_hosts "${all} ${hosts} --seed 3" SLOW)
 conformance_test(layers_every_case "${all} --ranks 3,8 --mode threads --seed 2" SLOW)
 # Trees of two levels, within a host and among hosts.
-conformance_test(layers_wide "reshard/random* reshard/large* --ranks 19 --mode one-thread --thin 3" SLOW)
+conformance_test(layers_wide "reshard/random* reshard/large* --ranks 19 --mode one-thread --thin 2 --most-bytes 1M" SLOW)
 conformance_test(layers_many_hosts "reshard/random* --ranks 12 --hosts 0,1,2,3,4,5,6,7,8,9 --thin 2" SLOW)
 foreach(platform ${GPUSIM_PLATFORMS})
   conformance_test(layers_${platform} "${all} --platforms ${platform} --ranks 4 --thin 8 --most-bytes 256K"

@@ -139,6 +139,12 @@ static void plans_send_the_promised_bytes_on_any_hosts(void **state) {
     tensor_draw(&tensor, seed, seed % 20 ? 2 + seed % 23 : 150, seed % 7 ? 4096 : 1 << 17, ncclNumTypes);
     check_plans(&tensor, 1 + seed % 11);
   }
+  for (int turn = 0; turn < 4 * TENSOR_ROUTES; turn++) {
+    struct tensor tensor;
+    uint64_t seed = tensor_find_route(turn % TENSOR_ROUTES, 1000 * (uint64_t)turn, 10, 1 << 19, ncclNumTypes);
+    tensor_draw(&tensor, seed, 10, 1 << 19, ncclNumTypes);
+    check_plans(&tensor, 1 + turn % 5);
+  }
 }
 
 /* ---- Queues ---- */

@@ -78,11 +78,12 @@ static void fill(struct rank *rank, struct staged *staged) {
   free(image);
 }
 
+static int types_of(const struct rank *rank) { return rank->mixes_fp8 ? ncclFloat8e4m3 : ncclNumTypes; }
+
 static void stage(struct rank *rank, struct staged *staged, uint64_t seed, size_t most_bytes) {
   struct tensor *tensor = &staged->tensor;
   const struct side *from = &tensor->from;
-  tensor_draw(tensor, seed, rank->count, MIN(most_bytes, effort.most_bytes),
-              rank->mixes_fp8 ? ncclFloat8e4m3 : ncclNumTypes);
+  tensor_draw(tensor, seed, rank->count, MIN(most_bytes, effort.most_bytes), types_of(rank));
   bool reduces = is_partial(from) && from->layout.nRanks > 1;
   staged->data = (struct call){.kind = reduces ? CALL_ALL_REDUCE : CALL_BROADCAST,
                                .type = tensor->type,
@@ -122,13 +123,11 @@ static void check(struct rank *rank, const struct staged *staged) {
 }
 
 /* Several reshards at once make a group, with a collective and messages among all ranks. */
-static void run_reshards(struct rank *rank, struct dice *dice, size_t count, size_t most_bytes) {
+static void run_reshards(struct rank *rank, uint64_t first_seed, size_t count, size_t most_bytes) {
   struct staged *staged = zeroed(count * rank->driven, sizeof *staged);
   bool grouped = count > 1 || rank->driven > 1;
-  for (size_t index = 0; index < count; index++) {
-    uint64_t seed = roll(dice, 1 << 30);
-    FOR_DRIVEN (own, rank) stage(own, &staged[(own - rank) * count + index], seed, most_bytes);
-  }
+  for (size_t index = 0; index < count * rank->driven; index++)
+    stage(&rank[index / count], &staged[index], first_seed + index % count, most_bytes);
   for (int each = 0; count > 1 && each < rank->driven; each++) {
     trial_stage(&rank[each], &(struct trial){.call = {CALL_ALL_REDUCE, ncclFloat32, ncclSum, 5}});
     trial_stage(&rank[each], &(struct trial){.call = {CALL_SHIFT, ncclInt8, ncclSum, 5000}});
@@ -150,19 +149,25 @@ static void run_reshards(struct rank *rank, struct dice *dice, size_t count, siz
 static void random_reshards_match_the_reference(struct rank *rank) {
   struct dice dice = dice_for(rank, "reshards");
   for (int round = 0; round < 200 / effort.thinning; round++)
-    run_reshards(rank, &dice, round % 4 ? 1 : MOST_AT_ONCE, round % 8 == 1 ? 256 * KIB : 16 * KIB);
+    run_reshards(rank, roll(&dice, 1 << 30), round % 4 ? 1 : MOST_AT_ONCE,
+                 round % 8 == 1 ? 256 * KIB : 16 * KIB);
   prove(rank);
 }
 
 static void large_reshards_fill_the_queues(struct rank *rank) {
   struct dice dice = dice_for(rank, "large reshards");
-  for (int round = 0; round < 1 + 15 / effort.thinning; round++) run_reshards(rank, &dice, 1, 4 * MIB);
+  size_t bytes = MIN(2 * MIB, effort.most_bytes);
+  for (int route = 0; route < TENSOR_ROUTES; route++)
+    if (is_chosen(&dice))
+      run_reshards(rank, tensor_find_route(route, roll(&dice, 1 << 30), rank->count, bytes, types_of(rank)),
+                   1, bytes);
+  prove(rank);
 }
 
 /* More than the cache holds: the first plans must outlive their place in it. */
 static void a_group_outgrows_the_cache_of_plans(struct rank *rank) {
   struct dice dice = dice_for(rank, "many reshards");
-  run_reshards(rank, &dice, 1200, 256);
+  run_reshards(rank, roll(&dice, 1 << 30), 1200, 256);
 }
 
 enum { CAPTURED = 8 };

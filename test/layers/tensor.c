@@ -72,6 +72,21 @@ void tensor_draw(struct tensor *tensor, uint64_t seed, int ranks, size_t most_by
                  from->placement == tuttiPartial && from->nRanks == tensor->to.layout.nRanks);
 }
 
+uint64_t tensor_find_route(int route, uint64_t seed, int ranks, size_t most_bytes, int types) {
+  struct tensor tensor;
+  const tuttiLayout_t *from = &tensor.from.layout, *to = &tensor.to.layout;
+  /* Few ranks do not have every route. */
+  for (int tries = 0; tries < 1000; tries++, seed++) {
+    tensor_draw(&tensor, seed, ranks, most_bytes, types);
+    if (tensor.elements * tensor.element_bytes < most_bytes / 4 || from->nRanks < 2 || to->nRanks < 2)
+      continue;
+    if ((int)from->placement == route % 3 && (int)to->placement == route / 3 % 2 &&
+        (from->nRanks < to->nRanks) == route / 6)
+      break;
+  }
+  return seed;
+}
+
 static void describe_side(FILE *text, const char *name, const struct side *side) {
   static const char *const placements[] = {"replicated", "sharded", "partial"};
   const tuttiLayout_t *layout = &side->layout;

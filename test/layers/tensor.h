@@ -25,6 +25,10 @@ struct tensor {
 
 /* Types are drawn from the first `types`. */
 void tensor_draw(struct tensor *tensor, uint64_t seed, int ranks, size_t most_bytes, int types);
+/* Only large tensors are sliced among the ranks, in a way that depends on the placements and on which mesh is
+ * larger. This looks from `seed` on for a large one of each such route. */
+enum { TENSOR_ROUTES = 12 };
+uint64_t tensor_find_route(int route, uint64_t seed, int ranks, size_t most_bytes, int types);
 /* Lasts until this thread's next call. */
 const char *tensor_describe(const struct tensor *tensor);
 
