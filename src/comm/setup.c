@@ -32,8 +32,11 @@ static ncclResult_t check_not_called_off(const struct setup *setup) {
 static ncclResult_t check_wanted(void *context) {
   struct setup *setup = context;
   struct ncclComm *comm = setup->comm;
+  bool called_off = check_not_called_off(setup) != ncclSuccess;
+  /* Before the peers hear of it, or their echo would be printed as a failure. */
+  if (called_off && comm->health) health_abort(comm->health);
   /* Peers would take ncclInvalidUsage for a mistake that they share, and this code for a remote error. */
-  if (check_not_called_off(setup) != ncclSuccess) return ncclInternalError;
+  if (called_off) return ncclInternalError;
   if (!comm->control) return ncclSuccess;
   struct cause cause;
   return control_cause(comm->control, &cause) ? fail_with_cause(&cause) : control_check(comm->control);
@@ -125,7 +128,6 @@ static ncclResult_t set_up(struct setup *setup) {
   if (!control) return ncclSuccess;
   comm->control = control;
   ncclResult_t result = equip(comm, &patience);
-  if (result != ncclSuccess && comm->health && comm->ending == COMM_ABORTED) health_abort(comm->health);
   return result == ncclSuccess ? result : rendezvous_give_up(control, result);
 }
 
