@@ -36,7 +36,7 @@ struct worker {
   struct driven *first, *end;
 };
 
-#define FOR_DRIVEN(each) for (struct driven *each = worker->first; (each) < worker->end; (each)++)
+#define FOR_DRIVEN(each) for (struct driven * (each) = worker->first; (each) < worker->end; (each)++)
 
 /* ---- The benchmark's own traffic, which uses the library as there is nothing else ---- */
 
