@@ -27,8 +27,10 @@ struct workspace {
 
 struct workspace *workspace_create(const struct rank *rank) {
   struct workspace *workspace = zeroed(1, sizeof *workspace);
-  workspace->expected = zeroed(rank->spec->workspace_bytes, 1);
-  workspace->actual = zeroed(rank->spec->workspace_bytes, 1);
+  /* Under a sanitizer, calloc would touch every page. */
+  workspace->expected = malloc(rank->spec->workspace_bytes);
+  workspace->actual = malloc(rank->spec->workspace_bytes);
+  CHECK(workspace->expected && workspace->actual, "out of memory for a workspace");
   if (rank->spec->workspace_from_library)
     CHECK_NCCL(ncclMemAlloc((void **)&workspace->memory, rank->spec->workspace_bytes));
   else
