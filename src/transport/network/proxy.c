@@ -76,10 +76,10 @@ bool proxy_pass(struct network *network) {
 /* For a thread that will be back at once, and so can mostly spare the system call that asks for events: over
  * verbs they only make links, and a lone stream is as cheap to read as to ask about. */
 static bool brisk_pass(struct network *network, uint64_t number) {
-  struct watch *lone = inlet_alone(network);
+  struct watch *lone = network->nic ? NULL : inlet_alone(network);
   if (number % PASSES_PER_EVENTS == 0 || !(lone || network->nic)) return proxy_pass(network);
   bool moved = move_without_events(network);
-  return (!network->nic && lone->ready(network, lone, EPOLLIN)) || moved;
+  return (lone && lone->ready(network, lone, EPOLLIN)) || moved;
 }
 
 static void rouse(struct network *network) {
