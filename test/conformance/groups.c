@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <string.h>
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `each` */
 #define FOR_DRIVEN(each) for (struct rank *each = rank; (each) < rank + rank->driven; (each)++)
 
 /* More than a queue holds, where the effort allows, so that the order of serving matters. */

@@ -9,7 +9,7 @@
 static void version_and_strings(struct rank *rank) {
   int version = 0;
   CHECK_NCCL(ncclGetVersion(&version));
-  EXPECT(version == NCCL_VERSION_CODE && version == NCCL_VERSION(2, 27, 7));
+  EXPECT(version == NCCL_VERSION_CODE);
   for (int result = -1; result < 20; result++) EXPECT(*ncclGetErrorString((ncclResult_t)result));
   for (ncclResult_t result = ncclSuccess; result < ncclNumResults; result++)
     for (ncclResult_t earlier = ncclSuccess; earlier < result; earlier++)

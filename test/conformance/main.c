@@ -46,7 +46,7 @@ struct effort effort = {.thinning = 1, .most_bytes = 4 * MIB};
 
 static struct {
   int counts[MOST_COUNTS], count_count;
-  char **patterns;
+  const char *patterns[MOST_TESTS];
   int pattern_count;
   bool matched[MOST_TESTS];
   bool lists, only_mode;
@@ -126,7 +126,6 @@ static void take_value(const char *flag, char *value) {
 }
 
 static void take_arguments(int argc, char **argv) {
-  choice.patterns = argv + 1;
   for (int next = 1; next < argc; next++) {
     char *word = argv[next];
     if (strcmp(word, "--help") == 0) exit(printf("%s%s", usage, job_options_help) < 0);
