@@ -18,7 +18,7 @@ struct team;
 
 /* Frees the plan, also on failure. */
 ncclResult_t binding_make(const struct transport *transport, const struct team *team, struct plan *plan,
-                          struct binding **binding);
+                          struct binding **out);
 void bindings_free(struct binding **list);
 
 static inline const struct binding *binding_of(const struct op *op) {

@@ -43,7 +43,7 @@ struct ncclComm {
 
 /* On the calling thread's platform and GPU, or GPU `ordinal` if that is not -1, or the parent's. */
 ncclResult_t comm_create(const ncclConfig_t *config, const struct ncclComm *parent, int ordinal,
-                         struct ncclComm **comm);
+                         struct ncclComm **out);
 /* Frees all that set-up made, and the device. */
 void comm_dismantle(struct ncclComm *comm, bool hurry);
 /* For one that is held and set up. Both refuse new operations and wait for the others to end; revoking makes

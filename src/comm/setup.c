@@ -135,8 +135,7 @@ static bool only_takes_part(const struct origin *origin) {
   return origin->kind == ORIGIN_SPLIT && origin->color < 0;
 }
 
-static void *run(void *argument) {
-  struct setup *setup = argument;
+static void run(struct setup *setup) {
   struct ncclComm *comm = setup->comm, *parent = setup->origin.parent;
   ncclResult_t result = set_up(setup);
   if (result != ncclSuccess && check_not_called_off(setup) != ncclSuccess) result = ncclInvalidUsage;
@@ -153,6 +152,11 @@ static void *run(void *argument) {
     comm_release(parent);
   }
   free(setup->origin.excluded);
+}
+
+static void *run_in_thread(void *argument) {
+  struct setup *setup = argument;
+  run(setup);
   if (!setup->awaited) free(setup);
   return NULL;
 }
@@ -205,7 +209,7 @@ ncclResult_t setup_start(const struct origin *origin, const ncclConfig_t *config
 
   pthread_t thread;
   setup->awaited = blocking;
-  ncclResult_t started = thread_start(&thread, "tutti-setup", run, setup);
+  ncclResult_t started = thread_start(&thread, "tutti-setup", run_in_thread, setup);
   if (started != ncclSuccess) {
     struct cause cause = cause_of_error(started, -1);
     setup->cancelled = true;

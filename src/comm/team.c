@@ -18,6 +18,7 @@ static ncclResult_t make_layout(const struct control *control, const struct plan
 
 ncclResult_t team_create(const struct control *control, const struct plan_facts *facts, const uint32_t *ranks,
                          uint32_t size, uint32_t index, struct team **out) {
+  if (!size) return fail(ncclInternalError, "a team has no members");
   struct team *team = calloc(1, sizeof *team + size * sizeof *team->ranks);
   if (!team) return fail_memory();
   team->size = size;

@@ -26,7 +26,7 @@ struct team {
 
 /* `ranks` holds this rank, or is NULL for all. `index` is below MAX_TEAMS, and no other team's. */
 ncclResult_t team_create(const struct control *control, const struct plan_facts *facts, const uint32_t *ranks,
-                         uint32_t size, uint32_t index, struct team **team);
+                         uint32_t size, uint32_t index, struct team **out);
 /* Accepts NULL. */
 void team_destroy(struct team *team);
 

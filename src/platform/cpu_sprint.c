@@ -148,7 +148,7 @@ static __attribute__((noinline)) bool try_any_move(const struct sprint *sprint, 
                                                    const struct step *step) {
   bool outputs = step->flags & MOVE_OUTPUT;
   struct form form = {step->source_count, step->target_count - outputs, outputs, step->flags & MOVE_FOLD};
-  return try_move(sprint, run, step, form);
+  return form.sources && try_move(sprint, run, step, form);
 }
 
 PORT_FN bool try_step(const struct sprint *sprint, const struct running *run, const struct step *step) {
