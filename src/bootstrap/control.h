@@ -8,8 +8,7 @@
 
 struct control;
 
-ncclResult_t control_open(const struct settings *settings, const struct secret *secret,
-                          struct control **out);
+ncclResult_t control_open(const struct settings *settings, const struct secret *secret, struct control **out);
 /* From now on peers find this rank gone. Accepts NULL. */
 void control_close(struct control *control);
 const struct address *control_address(const struct control *control);
