@@ -27,7 +27,7 @@ struct network_setup {
 };
 
 /* On the set-up thread, before the ranks' last barrier: from then on peers may connect. */
-ncclResult_t network_open(const struct network_setup *setup, struct network **network);
+ncclResult_t network_open(const struct network_setup *setup, struct network **out);
 /* Stops the threads, promptly, whatever peers do. Accepts NULL. The device and control are closed later. */
 void network_close(struct network *network);
 

@@ -12,7 +12,7 @@ struct nic;
 /* An error that says why, unless the settings leave a port that is up. */
 ncclResult_t nic_find(const struct settings *settings);
 /* Opens the one nearest the rank's device. The set-up must outlive it. */
-ncclResult_t nic_open(const struct network_setup *setup, struct nic **nic);
+ncclResult_t nic_open(const struct network_setup *setup, struct nic **out);
 /* Accepts NULL. */
 void nic_close(struct nic *nic);
 void nic_describe(const struct nic *nic, struct text *text);

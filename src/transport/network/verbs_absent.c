@@ -9,7 +9,7 @@ static ncclResult_t fail_absent(void) {
 }
 
 ncclResult_t nic_find(const struct settings *settings) { return fail_absent(); }
-ncclResult_t nic_open(const struct network_setup *setup, struct nic **nic) { return fail_absent(); }
+ncclResult_t nic_open(const struct network_setup *setup, struct nic **out) { return fail_absent(); }
 void nic_close(struct nic *nic) {}
 void nic_describe(const struct nic *nic, struct text *text) {}
 int nic_event_descriptor(const struct nic *nic) { return -1; }
