@@ -58,7 +58,7 @@ struct plan_choice plan_choose(const struct layout *layout, const struct plan_re
   choice.channels = (uint32_t)MAX(1, MIN(channels, layout->facts.geometry.channels));
   uint64_t share = divide_up(bytes, slices * choice.channels);
   /* Even a short message is shared among the members of one fold. */
-  uint64_t least = MIN(tuning->least_chunk, divide_up(bytes, MIN(slices, layout->fan)));
+  uint64_t least = MIN(tuning->least_chunk, divide_up(bytes, MAX(MIN(slices, layout->fan), 1)));
   choice.chunk_bytes = fit_chunk(layout, MAX(least, divide_up(share, tuning->rounds)));
   return choice;
 }
