@@ -70,6 +70,11 @@ static void copy_one_way(enum way way, uint8_t *to, const uint8_t *from, uint32_
   (way == STREAMED ? cpu_copy_past_cache : cpu_copy_into_cache)(to, from, bytes);
 }
 
+/* The writer cannot time what streaming adds for the reader: a trip to memory, and a slower copy. */
+static int64_t with_reading(enum way way, int64_t nanoseconds) {
+  return way == STREAMED ? nanoseconds * 3 / 2 + 200 : nanoseconds;
+}
+
 void cpu_copy_for_own_reading(bool own) { own_trials.for_own_reading = own; }
 
 void cpu_copy_to_large_slot(uint8_t *to, const uint8_t *from, uint32_t bytes) {
@@ -86,7 +91,7 @@ void cpu_copy_to_large_slot(uint8_t *to, const uint8_t *from, uint32_t bytes) {
   enum way way = turn / TRIAL_COPIES;
   int64_t start = clock_now();
   copy_one_way(way, to, from, bytes);
-  int64_t cost = (clock_now() - start) * (int64_t)MIB / bytes, *least = trials->least_cost;
+  int64_t cost = with_reading(way, clock_now() - start) * (int64_t)MIB / bytes, *least = trials->least_cost;
   least[way] = turn % TRIAL_COPIES ? MIN(least[way], cost) : cost;
   trials->better = least[STREAMED] < least[CACHED] ? STREAMED : CACHED;
 }

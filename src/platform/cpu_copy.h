@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { CACHE_LINE_BYTES = 64, LARGE_SLOT_BYTES = 4096 };
+enum { CACHE_LINE_BYTES = 64, LARGE_SLOT_BYTES = 8192 };
 
 /* The stores of each precede any later release. */
 void cpu_copy_into_cache(uint8_t *to, const uint8_t *from, uint32_t bytes);
