@@ -12,9 +12,10 @@ static bool fits(struct geometry geometry, uint32_t peers, size_t budget) {
 }
 
 /* A thread serves all of its channels, so more than one would only cost cache. It needs no lines
- * either, since a release costs it no more than a store. */
+ * either, since a release costs it no more than a store. Between hosts, larger slots save system calls. */
 static struct geometry for_cpus(const struct census *census) {
-  struct geometry geometry = {1, 8, 64 * KIB, 0};
+  bool one_host = census->most_on_a_host == census->ranks;
+  struct geometry geometry = {1, one_host ? 8 : 4, (one_host ? 64 : 128) * KIB, 0};
   while (!fits(geometry, census->most_on_a_host, CPU_BUDGET) && geometry.slot_bytes > LEAST_SLOT_BYTES)
     geometry.slot_bytes /= 2;
   return geometry;
