@@ -43,7 +43,10 @@ static void stopped_for_too_long(struct rank *rank) {
   if (is_victim(rank)) {
     note_strike(rank);
     stop_self(0);
-    expect_failed(rank, sum_until_failure(rank), ncclRemoteError, "timed out");
+    /* With another count than the others', it might find that mismatch before the cause finds it. */
+    ncclResult_t result = ncclSuccess;
+    while (result == ncclSuccess) result = try_sum(rank, fault_of(rank)->variant);
+    expect_failed(rank, result, ncclRemoteError, "timed out");
     return;
   }
   expect_timeout(rank, try_sum(rank, fault_of(rank)->variant), began, victim_who(rank, " does not answer"));
