@@ -6,7 +6,7 @@
 #include <string.h>
 
 /* A missing barrier shows only in some orders of lanes. A job that hangs has gone wrong too. */
-enum { SEEDS = 10, HANG_SECONDS = 10 };
+enum { SEEDS = 50, HANG_SECONDS = 10 };
 
 static void workload(struct rank *rank) {
   struct trial gather = trial_of(CALL_ALL_GATHER, TINY), shift = trial_of(CALL_SHIFT, 50000);
@@ -14,6 +14,10 @@ static void workload(struct rank *rank) {
   for (int call = 0; call < 3; call++) trial_stage(rank, &gather);
   trial_run(rank, &shift);
   trial_run(rank, &sum);
+  /* Slots that come the other way order a queue's reuse too, and would hide the loss of the credit's acquire.
+   */
+  struct trial one_way = trial_of(CALL_BROADCAST, 80000);
+  if (SEES_RACES) trial_run(rank, &one_way);
 }
 
 /* HIP's threads reach each other's queues at one address, which lets ThreadSanitizer follow them. */
@@ -31,8 +35,9 @@ static bool is_noticed(const char *file, int line, const char *symptom) {
   char omission[128], seed[32];
   bool noticed = false;
   snprintf(omission, sizeof omission, "GPUSIM_OMIT=%s:%d", file, line);
-  for (int attempt = 1; attempt <= SEEDS && !noticed; attempt++) {
-    snprintf(seed, sizeof seed, "GPUSIM_SEED=%d", attempt);
+  int attempt = 0;
+  while (!noticed && attempt < SEEDS) {
+    snprintf(seed, sizeof seed, "GPUSIM_SEED=%d", ++attempt);
     struct job_spec spec = spec_with(omission, seed);
     if (!*symptom) spec.seconds = HANG_SECONDS;
     struct job *job = job_start(&spec);
@@ -40,7 +45,8 @@ static bool is_noticed(const char *file, int line, const char *symptom) {
     noticed = report && strstr(report, symptom);
     job_free(job);
   }
-  printf("without %s:%d the job %s\n", file, line, noticed ? "goes wrong" : "PASSES");
+  printf("without %s:%d the job %s at seed %d\n", file, line, noticed ? "goes wrong" : "still PASSES",
+         attempt);
   fflush(stdout);
   return noticed;
 }
