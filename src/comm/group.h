@@ -1,4 +1,4 @@
-/* The calling thread's group. A call outside any is a group of its own, so there is one way to run. */
+/* The calling thread's group. A call outside any is a group of its own, but see submit_op. */
 #ifndef TUTTI_COMM_GROUP_H
 #define TUTTI_COMM_GROUP_H
 
