@@ -120,6 +120,7 @@ static ncclResult_t use_count(struct op *op, const struct tuttiCall *call, const
   if (!op->bytes)
     return fail(ncclInvalidArgument, "call was prepared with a count of 0, which is no maximum");
   op->count_at = count;
+  op->length = OP_LONG;
   /* The maximum chose the plan, so the ranks must agree on it too. */
   op_add_to_digest(op, op->bytes);
   return ncclSuccess;

@@ -9,6 +9,7 @@
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define ALWAYS_INLINE inline __attribute__((always_inline))
+#define NOINLINE __attribute__((noinline))
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 

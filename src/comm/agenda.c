@@ -4,7 +4,8 @@
 
 #include <stdlib.h>
 
-ncclResult_t agenda_init(struct agenda *agenda, uint32_t ranks) {
+ncclResult_t agenda_init(struct agenda *agenda, uint32_t rank, uint32_t ranks) {
+  agenda->own_tracks = track_bit(message_track(rank, false)) | track_bit(message_track(rank, true));
   uint32_t tracks = message_track(ranks, false);
   agenda->tracks = calloc(tracks, sizeof *agenda->tracks);
   agenda->used_tracks = calloc(tracks, sizeof *agenda->used_tracks);
@@ -17,6 +18,7 @@ void agenda_free(struct agenda *agenda) {
   bindings_free(&agenda->bindings);
   free(agenda->batch.ops);
   free(agenda->batch.streams);
+  free(agenda->op_tracks);
   free(agenda->tracks);
   free(agenda->used_tracks);
   *agenda = (struct agenda){0};
@@ -51,6 +53,9 @@ static ncclResult_t make_room_for_op(struct agenda *agenda) {
   if (agenda->batch.program.op_count < agenda->op_capacity) return ncclSuccess;
   if (agenda->op_capacity == MAX_GROUP_OPS)
     return fail(ncclInvalidUsage, "a group holds at most %d calls for each communicator", MAX_GROUP_OPS);
+  uint32_t capacity = agenda->op_capacity, *tracks = enlarged(agenda->op_tracks, &capacity, sizeof *tracks);
+  if (!tracks) return fail_memory();
+  agenda->op_tracks = tracks;
   struct op *ops = enlarged(agenda->batch.ops, &agenda->op_capacity, sizeof *ops);
   if (!ops) return fail_memory();
   agenda->batch.ops = ops;
@@ -69,7 +74,7 @@ ncclResult_t agenda_make_room(struct agenda *agenda, void *stream) {
 }
 
 /* Each send to self becomes a copy into the buffer of the matching receive, which then never runs. */
-static __attribute__((noinline)) ncclResult_t pair_own_messages(struct agenda *agenda, uint32_t rank) {
+static NOINLINE ncclResult_t pair_own_messages(struct agenda *agenda, uint32_t rank) {
   struct op *ops = agenda->batch.ops;
   uint32_t send = agenda->tracks[message_track(rank, true)].first;
   uint32_t receive = agenda->tracks[message_track(rank, false)].first;
@@ -84,11 +89,42 @@ static __attribute__((noinline)) ncclResult_t pair_own_messages(struct agenda *a
               send == NO_OP ? "receive from" : "send to");
 }
 
-ncclResult_t agenda_seal(struct agenda *agenda, uint32_t rank) {
+static void sort_into_tracks(struct agenda *agenda) {
+  struct op *ops = agenda->batch.ops;
+  agenda->tracks[TRACK_COLLECTIVES].first = NO_OP;
+  while (agenda->used_count) agenda->tracks[agenda->used_tracks[--agenda->used_count]].first = NO_OP;
+  for (uint32_t index = 0; index < agenda->batch.program.op_count; index++) {
+    uint32_t number = agenda->op_tracks[index];
+    struct track *track = &agenda->tracks[number];
+    if (track->first == NO_OP && number != TRACK_COLLECTIVES)
+      agenda->used_tracks[agenda->used_count++] = number;
+    *(track->first == NO_OP ? &track->first : &ops[track->last].next) = index;
+    track->last = index;
+    ops[index].next = ops[index].next_track = NO_OP;
+  }
+}
+
+/* Counts the collectives' cursors, but not yet the messages'. */
+static void add_up_needs(struct agenda *agenda, struct network *network) {
+  struct batch *batch = &agenda->batch;
+  struct program *program = &batch->program;
+  program->channels = program->cursor_count = 0;
+  batch->network = NULL;
+  for (uint32_t index = 0; index < program->op_count; index++) {
+    const struct binding *binding = binding_of(&batch->ops[index]);
+    program->channels = MAX(program->channels, batch->ops[index].channels);
+    if (binding->uses_network) batch->network = network;
+    if (agenda->op_tracks[index] == TRACK_COLLECTIVES)
+      program->cursor_count = MAX(program->cursor_count, MAX(binding->script.strand_count, 1));
+  }
+}
+
+ncclResult_t agenda_seal(struct agenda *agenda, const struct transport *transport, uint32_t rank) {
   struct program *program = &agenda->batch.program;
+  sort_into_tracks(agenda);
+  add_up_needs(agenda, transport->network);
   program->first_collective = agenda->tracks[TRACK_COLLECTIVES].first;
   program->first_message = NO_OP;
-  program->cursor_count = agenda->most_strands;
   const struct track *own = &agenda->tracks[message_track(rank, false)];
   if (UNLIKELY(own[0].first != NO_OP || own[1].first != NO_OP)) TRY(pair_own_messages(agenda, rank));
   for (uint32_t i = agenda->used_count; i-- > 0;) {
@@ -117,20 +153,12 @@ static double track_estimate(const struct agenda *agenda, uint32_t track) {
 }
 
 /* Tracks run side by side. */
-double agenda_estimate(const struct agenda *agenda) {
+double agenda_estimate(struct agenda *agenda) {
+  sort_into_tracks(agenda);
   double longest = track_estimate(agenda, TRACK_COLLECTIVES);
   for (uint32_t i = 0; i < agenda->used_count; i++) {
     double time = track_estimate(agenda, agenda->used_tracks[i]);
     longest = MAX(longest, time);
   }
   return longest;
-}
-
-void agenda_clear(struct agenda *agenda) {
-  agenda->tracks[TRACK_COLLECTIVES].first = NO_OP;
-  while (agenda->used_count) agenda->tracks[agenda->used_tracks[--agenda->used_count]].first = NO_OP;
-  agenda->batch.program.op_count = agenda->batch.program.channels = agenda->batch.stream_count = 0;
-  agenda->most_strands = 0;
-  agenda->uses_network = agenda->batch.stopped = false;
-  if (agenda->bindings) bindings_free(&agenda->bindings);
 }

@@ -1,4 +1,4 @@
-/* The ops that an open group holds for one rank, sorted into tracks as they come. Its memory is kept from
+/* The ops that an open group holds for one rank, sorted into tracks at its end. Its memory is kept from
  * group to group, so a steady stream of calls allocates nothing. */
 #ifndef TUTTI_COMM_AGENDA_H
 #define TUTTI_COMM_AGENDA_H
@@ -18,15 +18,17 @@ struct track {
 struct agenda {
   struct batch batch;
   uint32_t op_capacity, stream_capacity;
-  struct track *tracks;
+  uint32_t *op_tracks;               /* each op's */
+  uint64_t own_tracks;               /* those of the rank's messages to itself, as below */
+  uint64_t seen_tracks;              /* a bit for each track that has an op, by number modulo 64 */
+  uint64_t shared_tracks;            /* the same for those that may have two */
+  struct track *tracks;              /* as of the last sorting */
   uint32_t *used_tracks, used_count; /* of messages, in order of first use */
-  uint32_t most_strands;
-  bool uses_network;
-  struct binding *bindings; /* that serve this group alone */
+  struct binding *bindings;          /* that serve this group alone */
 };
 
 /* The caller fills in what stays the same in `batch`. A zeroed agenda may be freed. */
-ncclResult_t agenda_init(struct agenda *agenda, uint32_t ranks);
+ncclResult_t agenda_init(struct agenda *agenda, uint32_t rank, uint32_t ranks);
 void agenda_free(struct agenda *agenda);
 
 /* Allocates now what a group of one op would. */
@@ -34,38 +36,41 @@ ncclResult_t agenda_reserve(struct agenda *agenda);
 /* For one more op, whose stream it lists. */
 ncclResult_t agenda_make_room(struct agenda *agenda, void *stream);
 
-static inline ncclResult_t agenda_add(struct agenda *agenda, const struct op *op, uint32_t track_index,
+static inline uint64_t track_bit(uint32_t track) { return UINT64_C(1) << track % 64; }
+
+static inline ncclResult_t agenda_add(struct agenda *agenda, const struct op *op, uint32_t track,
                                       void *stream) {
   struct batch *batch = &agenda->batch;
-  struct program *program = &batch->program;
-  uint32_t index = program->op_count;
+  uint32_t index = batch->program.op_count;
   if (UNLIKELY(index == agenda->op_capacity || !batch->streams || (index && batch->streams[0] != stream))) {
     TRY(agenda_make_room(agenda, stream));
   } else if (!index) {
     batch->streams[0] = stream;
     batch->stream_count = 1;
   }
-  struct op *ops = batch->ops;
-  struct track *track = &agenda->tracks[track_index];
-  const struct binding *binding = binding_of(op);
-  program->op_count = index + 1;
-  program->channels = MAX(program->channels, op->channels);
-  agenda->uses_network |= binding->uses_network;
-  ops[index] = *op;
-  ops[index].next = ops[index].next_track = NO_OP;
-  if (track_index == TRACK_COLLECTIVES)
-    agenda->most_strands = MAX(agenda->most_strands, MAX(binding->script.strand_count, 1));
-  else if (track->first == NO_OP)
-    agenda->used_tracks[agenda->used_count++] = track_index;
-  *(track->first == NO_OP ? &track->first : &ops[track->last].next) = index;
-  track->last = index;
+  batch->program.op_count = index + 1;
+  agenda->shared_tracks |= agenda->seen_tracks & track_bit(track);
+  agenda->seen_tracks |= track_bit(track);
+  agenda->op_tracks[index] = track;
+  batch->ops[index] = *op;
   return ncclSuccess;
 }
 
-/* Completes the program. Fails if the rank's messages to itself do not pair up. */
-ncclResult_t agenda_seal(struct agenda *agenda, uint32_t rank);
-/* In microseconds. */
-double agenda_estimate(const struct agenda *agenda);
-void agenda_clear(struct agenda *agenda);
+/* True only if each op is alone in its track, and none is a message to the rank itself. */
+static inline bool agenda_ops_are_apart(const struct agenda *agenda) {
+  return !(agenda->shared_tracks | (agenda->seen_tracks & agenda->own_tracks));
+}
+
+/* Makes the program. Fails if the rank's messages to itself do not pair up. */
+ncclResult_t agenda_seal(struct agenda *agenda, const struct transport *transport, uint32_t rank);
+/* In microseconds. Takes the place of sealing. */
+double agenda_estimate(struct agenda *agenda);
+
+static inline void agenda_clear(struct agenda *agenda) {
+  agenda->batch.program.op_count = agenda->batch.stream_count = 0;
+  agenda->seen_tracks = agenda->shared_tracks = 0;
+  agenda->batch.stopped = false;
+  if (agenda->bindings) bindings_free(&agenda->bindings);
+}
 
 #endif

@@ -50,11 +50,10 @@ static ncclResult_t run_batches(struct batch **batches, uint32_t count) {
 
 static ALWAYS_INLINE ncclResult_t seal(struct ncclComm *comm) {
   TRY(comm_check_usable(comm));
-  comm->agenda.batch.network = comm->agenda.uses_network ? comm->transport.network : NULL;
-  return agenda_seal(&comm->agenda, comm->rank);
+  return agenda_seal(&comm->agenda, &comm->transport, comm->rank);
 }
 
-static __attribute__((noinline)) ncclResult_t run_several(const struct group *group) {
+static NOINLINE ncclResult_t run_several(const struct group *group) {
   uint32_t count = 0;
   for (struct ncclComm *comm = group->comms; comm; comm = comm->next_in_group) {
     if (!has_ops(comm)) continue;
@@ -77,8 +76,12 @@ static ALWAYS_INLINE ncclResult_t run(const struct group *group) {
   struct ncclComm *comm = group->comms;
   if (!comm || comm->next_in_group || !has_ops(comm)) return run_several(group);
   struct batch *batch = &comm->agenda.batch;
-  TRY(seal(comm));
-  TRY(batch->device->platform->run(&batch, 1));
+  const struct platform *platform = batch->device->platform;
+  TRY(comm_check_usable(comm));
+  if (!platform->run_apart || !agenda_ops_are_apart(&comm->agenda) || !platform->run_apart(batch)) {
+    TRY(agenda_seal(&comm->agenda, &comm->transport, comm->rank));
+    TRY(platform->run(&batch, 1));
+  }
   return UNLIKELY(batch->stopped) ? explain_stop(&batch, 1) : ncclSuccess;
 }
 

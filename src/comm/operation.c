@@ -49,11 +49,19 @@ static uint64_t buffer_bytes(uint32_t trait, bool at_root, uint64_t block_bytes,
   return (trait & AT_ROOT_ONLY) && !at_root ? 0 : trait & HAS_BLOCKS ? block_bytes * members : block_bytes;
 }
 
+static enum op_length length_of(const struct op *op, const struct script *script) {
+  if (!script->ordered_steps || op->bytes > (uint64_t)op->chunk_bytes * script->slices || op->channels > 1 ||
+      op->scalar_at || op->bias)
+    return OP_LONG;
+  return op->bytes <= INLINE_BYTES && script->slices == 1 ? OP_TINY : OP_SHORT;
+}
+
 void op_use_plan(struct op *op, struct plan_choice choice, const struct binding *binding) {
   op->script = (uintptr_t)&binding->script;
   op->next = NO_OP;
   op->chunk_bytes = choice.chunk_bytes;
   op->channels = (uint8_t)choice.channels;
+  op->length = length_of(op, &binding->script);
   op->move_flags = op->output_bytes >= LEAST_STREAMED_BYTES ? MOVE_STREAM : 0;
 }
 

@@ -19,7 +19,7 @@ struct collective {
 ncclResult_t check_type(ncclDataType_t type);
 ncclResult_t check_buffer(const char *name, const void *buffer, uint64_t bytes);
 
-/* These fill in an op whose buffers and sizes are set. The fold comes before the team. */
+/* These fill in an op whose buffers and sizes are set. The fold comes first. */
 ncclResult_t op_use_fold(struct op *op, struct ncclComm *comm, const struct collective *call);
 void op_use_team(struct op *op, const struct team *team, enum call_kind kind, uint32_t root);
 void op_use_plan(struct op *op, struct plan_choice choice, const struct binding *binding);

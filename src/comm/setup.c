@@ -105,7 +105,7 @@ static ncclResult_t equip(struct ncclComm *comm, const struct patience *patience
   comm->mixed_fp8 = census.mixed_fp8;
   comm->facts = (struct plan_facts){comm->transport.memory.geometry, census.shared_memory, census.gpus};
   TRY(team_create(comm->control, &comm->facts, NULL, comm->size, 0, &comm->world));
-  TRY(agenda_init(&comm->agenda, comm->size));
+  TRY(agenda_init(&comm->agenda, comm->rank, comm->size));
   batch->device = comm->device;
   batch->program.memory = comm->transport.memory;
   batch->job = control_card(comm->control, 0)->address.token;

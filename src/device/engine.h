@@ -48,12 +48,14 @@ PORT_FN void engine_describe(struct engine *engine, bool lines, uint32_t first, 
   }
 }
 
-PORT_FN void engine_probe(struct engine *engine, bool lines, uint32_t first, uint32_t rows, bool review) {
-  if (review && leads_block() &&
-      (port_load(&engine->board->stop) | port_load(&engine->program->memory.state->failed))) {
-    struct signature none = {0, 0};
+PORT_FN void engine_look_for_stop(struct engine *engine) {
+  struct signature none = {0, 0};
+  if (port_load(&engine->board->stop) | port_load(&engine->program->memory.state->failed))
     engine_fault(engine, FAULT_NONE, 0, none, none);
-  }
+}
+
+PORT_FN void engine_probe(struct engine *engine, bool lines, uint32_t first, uint32_t rows, bool review) {
+  if (review && leads_block()) engine_look_for_stop(engine);
   if (lines) {
     if (leads_block()) engine->posted = 1;
     lines_probe(engine, &engine->collective, review);
@@ -63,20 +65,21 @@ PORT_FN void engine_probe(struct engine *engine, bool lines, uint32_t first, uin
   }
 }
 
-PORT_FN void engine_advance(struct engine *engine, uint32_t first, uint32_t rows, uint32_t ready) {
-  FOR_ROWS (row, rows) {
-    if (!(ready >> row & 1)) continue;
-    const struct transfer *transfer = &engine->transfers[row];
-    struct cursor *cursor = &engine->cursors[first + row];
-    if (transfer->step) transfer_publish(engine, transfer);
-    if (!leads_row()) continue;
-    if (transfer->step) {
-      cursor->step++;
-      cursor_seek(cursor);
-    } else {
-      cursor->state = CURSOR_ENDED;
-    }
+/* After the move, or after finding that there is none left. */
+PORT_FN void transfer_finish(struct engine *engine, const struct transfer *transfer, struct cursor *cursor) {
+  if (transfer->step) transfer_publish(engine, transfer);
+  if (!leads_row()) return;
+  if (transfer->step) {
+    cursor->step++;
+    cursor_seek(cursor);
+  } else {
+    cursor->state = CURSOR_ENDED;
   }
+}
+
+PORT_FN void engine_advance(struct engine *engine, uint32_t first, uint32_t rows, uint32_t ready) {
+  FOR_ROWS (row, rows)
+    if (ready >> row & 1) transfer_finish(engine, &engine->transfers[row], &engine->cursors[first + row]);
 }
 
 /* Tries `rows` cursors from `first`, or the exchange of lines. They share their barriers and their fence. */

@@ -3,6 +3,7 @@
 #define TUTTI_DEVICE_ENGINE_SLOTS_H
 
 #include "device/engine_state.h"
+#include "device/queue.h"
 
 PORT_FN void move_describe(struct move *move, const struct op *op, uint32_t flags, uint32_t bytes) {
   move->bytes = bytes;
@@ -66,38 +67,28 @@ PORT_FN void transfer_describe(struct transfer *transfer, const struct cursor *c
   }
 }
 
-PORT_FN uint32_t probe_source(struct engine *engine, struct transfer *transfer, const struct link *link,
-                              uint32_t source, struct signature *theirs) {
-  uint64_t sequence = engine->counters[link->counter].count;
-  size_t slot = slot_index(&engine->geometry, engine->channel, sequence);
-  const struct slot_header *header = &link->headers[slot];
-  if (!flag_announces(port_load(&header->flag), sequence)) return LINK_WAITING;
+PORT_FN struct queue_end engine_end(struct engine *engine, const struct link *link) {
+  return queue_end_of(link, &engine->geometry, engine->counters, engine->channel);
+}
+
+PORT_FN uint32_t probe_source(struct queue_end end, struct transfer *transfer, uint32_t source,
+                              struct signature *theirs) {
+  const struct slot_header *header = queue_header(end);
+  if (!flag_announces(port_load(&header->flag), end.sequence)) return LINK_WAITING;
   /* Orders the sender's header and payload before this block's reads. Polling with it would be dear. */
   uint64_t flag = port_load_acquire(&header->flag);
   *theirs = header->signature;
   if (!signature_equal(*theirs, transfer->signature) || flag_bytes(flag) != transfer->move.bytes)
     return LINK_MISMATCHED;
   transfer->move.scalars[source] = header->scalar;
-  transfer->move.sources[source] = slot_payload(link, &engine->geometry, slot, transfer->move.bytes);
+  transfer->move.sources[source] = queue_filled_payload(end, transfer->move.bytes);
   return LINK_READY;
 }
 
-/* Whether fewer than `limit` slots are still the receiver's. */
-PORT_FN bool link_has_room(struct engine *engine, const struct link *link, uint32_t limit) {
-  struct counter *counter = &engine->counters[link->counter];
-  if (counter->count - counter->credit < limit) return true;
-  const uint64_t *credit = link_credit(link, engine->channel);
-  if (counter->count - port_load(credit) >= limit) return false;
-  /* Orders the receiver's reads of the slot before this block's writes. */
-  counter->credit = port_load_acquire(credit);
-  return true;
-}
-
-PORT_FN uint32_t probe_target(struct engine *engine, struct transfer *transfer, const struct link *link,
-                              uint32_t target) {
-  if (!link_has_room(engine, link, engine->geometry.depth)) return LINK_WAITING;
-  size_t slot = slot_index(&engine->geometry, engine->channel, engine->counters[link->counter].count);
-  transfer->move.targets[target] = slot_payload(link, &engine->geometry, slot, transfer->move.bytes);
+/* Taking from a stock cannot be undone, so a port that has stocks waits with it until it is sure to move. */
+PORT_FN uint32_t probe_target(struct queue_end end, struct transfer *transfer, uint32_t target) {
+  if (!queue_has_room(end, end.geometry->depth)) return LINK_WAITING;
+  if (!PORT_STOCKS) transfer->move.targets[target] = queue_take_payload(end, transfer->move.bytes);
   return LINK_READY;
 }
 
@@ -116,11 +107,11 @@ PORT_FN void transfer_probe(struct engine *engine, struct transfer *transfer, co
     struct signature theirs = {0, 0};
     uint32_t state;
     if (!step)
-      state = link_has_room(engine, link, 1) ? LINK_READY : LINK_WAITING;
+      state = queue_has_room(engine_end(engine, link), 1) ? LINK_READY : LINK_WAITING;
     else if (end < step->source_count)
-      state = probe_source(engine, transfer, link, end, &theirs);
+      state = probe_source(engine_end(engine, link), transfer, end, &theirs);
     else
-      state = probe_target(engine, transfer, link, end - step->source_count);
+      state = probe_target(engine_end(engine, link), transfer, end - step->source_count);
     if (state == LINK_READY) continue;
     port_raise(&transfer->blocked);
     engine_link_not_ready(engine, state, link->peer, review, gone,
@@ -132,19 +123,15 @@ PORT_FN void transfer_probe(struct engine *engine, struct transfer *transfer, co
  * the barrier before it. */
 PORT_FN void transfer_publish(struct engine *engine, const struct transfer *transfer) {
   const struct step *step = transfer->step;
+  const struct move *move = &transfer->move;
   FOR_COLUMNS (end, (uint32_t)step->source_count + step->target_count) {
     if (step->ends[end] == USER_BUFFER) continue;
-    const struct link *link = transfer->links + step->ends[end];
-    uint64_t sequence = engine->counters[link->counter].count++;
-    uint64_t *word = link_credit(link, engine->channel), value = sequence + 1;
-    if (end >= step->source_count) {
-      struct slot_header *header = &link->headers[slot_index(&engine->geometry, engine->channel, sequence)];
-      header->signature = transfer->signature;
-      header->scalar = transfer->scalar;
-      word = &header->flag;
-      value = slot_flag(sequence, transfer->move.bytes);
-    }
-    port_store_release(word, value);
+    struct queue_end queue = engine_end(engine, transfer->links + step->ends[end]);
+    struct notice notice = end < step->source_count
+                               ? queue_hand_back(queue, move->bytes)
+                               : queue_hand_over(queue, transfer->signature, transfer->scalar,
+                                                 move->targets[end - step->source_count], move->bytes);
+    port_store_release(notice.word, notice.value);
   }
 }
 

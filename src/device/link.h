@@ -36,8 +36,11 @@ struct signature {
 struct slot_header {
   uint64_t flag;
   struct signature signature;
-  uint64_t scalar;               /* the sender's, for PreMulSum */
-  uint8_t payload[INLINE_BYTES]; /* a payload that fits travels in its flag's cache line */
+  uint64_t scalar; /* the sender's, for PreMulSum */
+  union {
+    uint8_t payload[INLINE_BYTES]; /* a payload that fits travels in its flag's cache line */
+    uint32_t buffer;               /* where a longer one lies, if the link has a stock */
+  };
   uint8_t spacing[WORD_SPACING - 64];
 };
 
@@ -47,7 +50,8 @@ struct link {
   uint8_t *payloads; /* for a link of lines: the lines */
   uint64_t *credit;
   uint32_t counter; /* which of a channel's counters is this end's */
-  uint32_t peer;
+  uint16_t peer;
+  uint16_t first_buffers; /* of a stock (stock.h): those that this rank starts with; else 0 */
 };
 
 /* The flag of a queue's slot number `sequence`, counted from 0. */

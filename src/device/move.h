@@ -11,11 +11,15 @@ enum { ELEMENT_TYPES = 12 };
 enum fold_op { FOLD_SUM, FOLD_PROD, FOLD_MAX, FOLD_MIN, FOLD_AVG, FOLD_PREMULSUM, FOLD_OPS };
 
 enum move_flag {
-  MOVE_FOLD = 1,   /* apply op; without it there is one source, whose bytes are copied */
-  MOVE_FIRST = 2,  /* the sources are ranks' inputs: float Avg and PreMulSum scale them */
-  MOVE_LAST = 4,   /* the fold gives the final result: integer Avg divides it */
-  MOVE_OUTPUT = 8, /* the last target is the user's output */
-  MOVE_STREAM = 16 /* a hint: that output is too large to be worth caching */
+  MOVE_FOLD = 1,    /* apply op; without it there is one source, whose bytes are copied */
+  MOVE_FIRST = 2,   /* the sources are ranks' inputs: float Avg and PreMulSum scale them */
+  MOVE_LAST = 4,    /* the fold gives the final result: integer Avg divides it */
+  MOVE_OUTPUT = 8,  /* the last target is the user's output */
+  MOVE_STREAM = 16, /* a hint: that output is too large to be worth caching */
+  /* On the CPU alone: */
+  MOVE_COLD = 32,    /* a hint: its slots lie in another core's cache */
+  MOVE_ONE_WAY = 64, /* a hint: the rank only sends, so its peer's reading sets the pace */
+  MOVE_CARRIES = 128 /* the move leads a struct convoy */
 };
 
 /* Pointers have any alignment. A target is either apart from every source and the bias, or equal to one. */

@@ -24,6 +24,7 @@
  *
  *   PORT_UNROLL, PORT_ROLLED   go before a loop that must, or must not, be unrolled
  *   PORT_CALLED_FN             declares a device function that is not inlined
+ *   PORT_STOCKS                1 if its links may have a stock (stock.h)
  *   PORT_CONVERTS_F16          with port_widen_f16(bits) and port_narrow_f16(value), if a GPU has them
  */
 #ifndef TUTTI_DEVICE_PORT_H
@@ -46,6 +47,9 @@
 #ifndef PORT_UNROLL
 #define PORT_UNROLL _Pragma("GCC unroll 4")
 #define PORT_ROLLED
+#endif
+#ifndef PORT_STOCKS
+#define PORT_STOCKS 0
 #endif
 #ifndef PORT_CALLED_FN
 #define PORT_CALLED_FN static __attribute__((noinline))

@@ -7,6 +7,7 @@
 #define PORT_FN static inline __attribute__((always_inline))
 #define PORT_LANES 1
 #define PORT_ROWS 1
+#define PORT_STOCKS 1
 
 PORT_FN uint32_t port_lane(void) { return 0; }
 PORT_FN void port_barrier(void) {}
@@ -24,11 +25,18 @@ PORT_FN uint64_t port_fetch_add(uint64_t *word, uint64_t amount) {
 }
 
 /* Compilers emit PREFETCHW only for targets that promise it, though every x86-64 processor accepts it. */
-PORT_FN void port_prefetch_to_write(const uint8_t *at) {
+PORT_FN void port_prefetch_to_write(const void *at) {
 #if defined(__x86_64__)
-  __asm__("prefetchw %0" : : "m"(*at));
+  __asm__("prefetchw %0" : : "m"(*(const uint8_t *)at));
 #else
   __builtin_prefetch(at, 1);
+#endif
+}
+
+/* Keeps later loads from starting early. It orders nothing that the program relies on. */
+PORT_FN void port_hold_loads(void) {
+#if defined(__x86_64__)
+  __builtin_ia32_lfence();
 #endif
 }
 

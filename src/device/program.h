@@ -4,6 +4,7 @@
 
 #include "device/board.h"
 #include "device/move.h"
+#include "device/stock.h"
 
 /* In a step: the user's input or output, not a link. */
 #define USER_BUFFER 0xffffU
@@ -17,6 +18,14 @@ struct step {
   uint16_t ends[MAX_SOURCES + MAX_TARGETS]; /* links: the sources, then the targets with the output last */
   uint16_t input_block, output_block;       /* where a plan without a table of parts finds this one */
 };
+
+PORT_FN bool step_receives(const struct step *step) {
+  return step->source_count > 1 || step->ends[0] != USER_BUFFER;
+}
+
+PORT_FN uint32_t step_sends(const struct step *step) {
+  return step->target_count - (step->flags & MOVE_OUTPUT ? 1U : 0U);
+}
 
 /* Steps that run in order. Strands share no link end, so each moves whenever it can. */
 struct strand {
@@ -41,6 +50,8 @@ enum script_style {
   SCRIPT_LINES_COPY
 };
 
+enum { MOST_ORDERED_STRANDS = 32 };
+
 /* A rank's plan, bound to its links. The arrays follow the header, so a script can be copied as bytes. */
 struct script {
   uint32_t bytes; /* of header and arrays; a multiple of 16 */
@@ -50,8 +61,10 @@ struct script {
   uint32_t strands_at, steps_at, parts_at; /* offsets; links come first, and parts_at is 0 without a table */
   uint32_t first_output_part, part_count;  /* the parts that make up the output, if it has gaps */
   uint16_t members, own_member;            /* for lines */
-  uint32_t input_has_blocks;               /* for lines: each member gets its own block of the input */
-  uint32_t strided;                        /* some view has runs */
+  uint16_t input_has_blocks;               /* for lines: each member gets its own block of the input */
+  uint16_t strided;                        /* some view has runs */
+  uint16_t ordered_steps; /* all steps, if taking them as listed holds back no send; else 0 */
+  uint16_t opening_steps; /* the first of those, which only copy from the input */
 };
 
 PORT_FN const struct link *script_links(const struct script *script) {
@@ -68,6 +81,13 @@ PORT_FN const struct part *script_parts(const struct script *script) {
 }
 
 #define NO_OP 0xffffffffU
+
+/* Whether an op can do without the engine's cursors. */
+enum op_length {
+  OP_LONG,
+  OP_SHORT, /* one round of ordered steps on one channel, with no bias and nothing to read when it runs */
+  OP_TINY   /* that, and one slice, which fits in a slot's header */
+};
 
 struct op {
   uintptr_t script; /* an address on the host; in a launch, an offset from the start of the program */
@@ -89,7 +109,8 @@ struct op {
   uint8_t channels;
   uint8_t element_bytes;
   uint8_t type, fold_op;
-  uint8_t folds;      /* the op does arithmetic, so its type and fold_op matter */
+  uint8_t folds : 1; /* the op does arithmetic, so its type and fold_op matter */
+  uint8_t length : 2;
   uint8_t move_flags; /* hints for each of its moves */
 };
 
@@ -97,7 +118,10 @@ struct op {
  * set for each channel, because a replayed graph runs no host code that could count. */
 struct counter {
   uint64_t count;
-  uint64_t credit; /* of a sending end: the last value seen */
+  union {
+    uint64_t credit;    /* of a sending end: the last value seen */
+    struct stock stock; /* of a receiving end: the one that it shares with the sending end to the same peer */
+  };
 };
 
 enum { COUNTER_HISTORY, COUNTER_MESSAGE_HISTORY, COUNTER_STALLS, ENGINE_COUNTERS };

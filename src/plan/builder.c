@@ -192,6 +192,21 @@ static ncclResult_t cut_strands(struct plan *plan, const struct entry *entries) 
   return ncclSuccess;
 }
 
+/* A send may wait for the receives before it in its own strand, but for no others. */
+static void find_order(struct plan *plan) {
+  if (plan->parts || plan->script.strand_count > MOST_ORDERED_STRANDS || plan->step_count > UINT16_MAX)
+    return;
+  uint32_t opening = 0;
+  for (; opening < plan->step_count; opening++)
+    if (step_receives(&plan->steps[opening]) || (plan->steps[opening].flags & MOVE_FOLD)) break;
+  for (const struct strand *strand = plan->strands; strand < plan->strands + plan->script.strand_count;
+       strand++)
+    for (uint32_t i = strand->first_step; strand->first_step > opening && i < strand->end_step; i++)
+      if (step_sends(&plan->steps[i])) return;
+  plan->script.ordered_steps = (uint16_t)plan->step_count;
+  plan->script.opening_steps = (uint16_t)opening;
+}
+
 static ncclResult_t make_strands(struct builder *builder) {
   struct plan *plan = &builder->plan;
   struct entry *entries = calloc(plan->step_count + 1, sizeof *entries);
@@ -203,6 +218,7 @@ static ncclResult_t make_strands(struct builder *builder) {
     limit_strands(entries, plan->step_count, plan_most_strands(builder->members));
     result = cut_strands(plan, entries);
   }
+  if (result == ncclSuccess) find_order(plan);
   free(entries);
   free(users);
   return result;

@@ -11,7 +11,7 @@ struct tuning {
 };
 
 static const struct tuning *tuning_of(const struct layout *layout) {
-  static const struct tuning cpus = {16 * KIB, UINT32_MAX, 64 * KIB, 64 * KIB, 8};
+  static const struct tuning cpus = {16 * KIB, 64 * KIB, 64 * KIB, 64 * KIB, 8};
   static const struct tuning gpus = {512 * KIB, 1 * MIB, 16 * KIB, 16 * KIB, 4};
   static const struct tuning network = {64 * KIB, 64 * KIB, 64 * KIB, 128 * KIB, 4};
   return layout->hosts > 1 ? &network : layout->facts.gpus ? &gpus : &cpus;

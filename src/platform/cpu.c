@@ -81,5 +81,6 @@ const struct platform cpu_platform = {.kind = tuttiPlatformCpu,
                                       .reserve = cpu_reserve,
                                       .run = cpu_run,
                                       .run_op = cpu_sprint_op,
+                                      .run_apart = cpu_sprint_group,
                                       .user_allocate = cpu_user_allocate,
                                       .user_free = cpu_user_free};

@@ -2,6 +2,7 @@
 #ifndef TUTTI_PLATFORM_CPU_H
 #define TUTTI_PLATFORM_CPU_H
 
+#include "device/engine_state.h"
 #include "device/loops.h"
 #include "platform/platform.h"
 
@@ -11,32 +12,44 @@ struct mapping {
   size_t bytes;
 };
 
+/* What a rank's passes know of the group that they run. */
+struct pace {
+  bool networked, crowded;
+  bool one_way;    /* it receives nothing */
+  uint32_t waited; /* passes in which sends were held back, since the last large receive */
+};
+
 struct cpu_device {
   struct device base;
   struct mapping *_Atomic mappings; /* the network's thread may add one too */
   struct engine *engines;           /* one for each channel that has been used */
   uint32_t engine_count;
   const struct loops *loops;
+  struct pace pace;
+  uint32_t polls; /* how often a step of the short cut looks again before it gives way */
+  bool asked;     /* the last short cut only sent, so the next may be waiting for the answer */
 };
 
 ncclResult_t cpu_reserve(struct batch *batch);
 ncclResult_t cpu_run(struct batch **batches, uint32_t count);
+/* Like engine_pass. */
+bool cpu_pass(struct engine *engine, struct pace *pace, bool review);
 
-enum { MOST_STRETCHES = 32 };
+/* One collective, and messages of one strand each. */
+enum { MOST_SPRINTERS = LOCAL_CURSORS - MOST_ORDERED_STRANDS + 1 };
 
-/* What is left of a strand in its only round. Its op is the last of its track. */
-struct stretch {
-  const struct running *run;
-  const struct strand *strand;
+/* An op of a single round that is alone in its track, and the steps that it has left. */
+struct sprinter {
+  struct running run;
   const struct step *step, *end;
 };
 
-/* Runs the stretches to their end on channel 0's engine. */
-void cpu_take_over(struct batch *batch, const struct stretch *stretches, uint32_t count);
+/* Runs them to their end on channel 0's engine. */
+void cpu_take_over(struct batch *batch, const struct sprinter *sprinters, uint32_t count);
 
-/* These run short ops of one rank to their end. They return false, having done nothing, for any others. */
+/* The platform's run_op and run_apart. */
 bool cpu_sprint_op(struct batch *batch, const struct op *op);
-bool cpu_sprint_batch(struct batch *batch);
+bool cpu_sprint_group(struct batch *batch);
 
 ncclResult_t cpu_user_allocate(size_t bytes, void **memory);
 ncclResult_t cpu_user_free(void *memory, bool *owned);

@@ -11,6 +11,7 @@ static void copy_by_loop(uint8_t *to, const uint8_t *from, uint32_t bytes, uint8
   move.bytes = bytes;
   move.source_count = move.target_count = 1;
   move.flags = flags;
+  move.input = MAX_SOURCES;
   loops_best()->copy(&move);
 }
 
@@ -22,8 +23,6 @@ void cpu_copy_past_cache(uint8_t *to, const uint8_t *from, uint32_t bytes) {
 #if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 #include <cpuid.h>
 #include <stdatomic.h>
-
-enum { LEAST_STRING_BYTES = 256 };
 
 static bool has_fast_strings(void) {
   enum { UNKNOWN, NO, YES, ERMS = 1 << 9 };
@@ -60,7 +59,6 @@ enum way { CACHED, STREAMED, WAYS };
 enum { TRIAL_PERIOD = 256, TRIAL_COPIES = 4 };
 
 static _Thread_local struct trials {
-  bool for_own_reading;
   uint32_t copies;
   enum way better;
   int64_t least_cost[WAYS]; /* nanoseconds for a MiB; interruptions only ever add to it */
@@ -75,14 +73,8 @@ static int64_t with_reading(enum way way, int64_t nanoseconds) {
   return way == STREAMED ? nanoseconds * 3 / 2 + 200 : nanoseconds;
 }
 
-void cpu_copy_for_own_reading(bool own) { own_trials.for_own_reading = own; }
-
-void cpu_copy_to_large_slot(uint8_t *to, const uint8_t *from, uint32_t bytes) {
+void cpu_copy_to_cold_slot(uint8_t *to, const uint8_t *from, uint32_t bytes) {
   struct trials *trials = &own_trials;
-  if (trials->for_own_reading) {
-    cpu_copy_into_cache(to, from, bytes);
-    return;
-  }
   uint32_t turn = trials->copies++ % TRIAL_PERIOD;
   if (turn >= WAYS * TRIAL_COPIES) {
     copy_one_way(trials->better, to, from, bytes);
@@ -94,4 +86,8 @@ void cpu_copy_to_large_slot(uint8_t *to, const uint8_t *from, uint32_t bytes) {
   int64_t cost = with_reading(way, clock_now() - start) * (int64_t)MIB / bytes, *least = trials->least_cost;
   least[way] = turn % TRIAL_COPIES ? MIN(least[way], cost) : cost;
   trials->better = least[STREAMED] < least[CACHED] ? STREAMED : CACHED;
+}
+
+void cpu_copy_for_reader(uint8_t *to, const uint8_t *from, uint32_t bytes) {
+  copy_one_way(own_trials.better, to, from, bytes);
 }

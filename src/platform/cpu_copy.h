@@ -3,25 +3,19 @@
 #define TUTTI_PLATFORM_CPU_COPY_H
 
 #include "device/link.h"
-#include "device/move.h"
+#include "device/loops.h"
 
 #include <string.h>
 
-enum { CACHE_LINE_BYTES = 64, LARGE_SLOT_BYTES = 8192 };
+enum { LEAST_STRING_BYTES = 2048, LEAST_COLD_BYTES = 8192 };
 
 /* The stores of each precede any later release. */
 void cpu_copy_into_cache(uint8_t *to, const uint8_t *from, uint32_t bytes);
 void cpu_copy_past_cache(uint8_t *to, const uint8_t *from, uint32_t bytes);
-void cpu_copy_to_large_slot(uint8_t *to, const uint8_t *from, uint32_t bytes);
-/* Whether this thread reads the slots that it fills, as it does to send them over a network. */
-void cpu_copy_for_own_reading(bool own);
-
-PORT_FN void cpu_copy_to_slot(uint8_t *to, const uint8_t *from, uint32_t bytes) {
-  if (bytes >= LARGE_SLOT_BYTES)
-    cpu_copy_to_large_slot(to, from, bytes);
-  else
-    cpu_copy_into_cache(to, from, bytes);
-}
+/* To a slot of at least LEAST_COLD_BYTES that lies in another core's cache. */
+void cpu_copy_to_cold_slot(uint8_t *to, const uint8_t *from, uint32_t bytes);
+/* To a slot, for a thread with time to spare. A distant core reads memory faster than this one's cache. */
+void cpu_copy_for_reader(uint8_t *to, const uint8_t *from, uint32_t bytes);
 
 /* Two copies of a fixed size, which may overlap, serve every length from that size to twice it. */
 #define COPY_ENDS(size)                                                                                      \
@@ -44,6 +38,16 @@ PORT_FN void cpu_copy_inline(uint8_t *to, const uint8_t *from, uint32_t bytes) {
     COPY_ENDS(4);
   else
     for (uint32_t i = 0; i < bytes; i++) to[i] = from[i];
+}
+
+/* The two do not overlap. */
+PORT_FN void cpu_copy(uint8_t *to, const uint8_t *from, uint32_t bytes) {
+  if (bytes <= INLINE_BYTES)
+    cpu_copy_inline(to, from, bytes);
+  else if (bytes < LEAST_STRING_BYTES)
+    memcpy(to, from, bytes);
+  else
+    cpu_copy_into_cache(to, from, bytes);
 }
 
 #endif

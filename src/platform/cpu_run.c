@@ -1,51 +1,13 @@
 /* Runs the engines of a group's CPU ranks in turn, until all have ended. */
 #include "base/clock.h"
 #include "base/util.h"
+#include "device/engine_tracks.h"
 #include "platform/cpu.h"
-#include "platform/cpu_copy.h"
-#include "platform/cpu_move.h"
 
 #include <sched.h>
 #include <stdlib.h>
 
-enum { SHORT_RUN_BYTES = 2048 };
-
-/* Describing such a run as a move would take longer than copying it. A target may be the source itself. */
-PORT_FN void copy_short_run(const struct move *move, struct span span) {
-  const uint8_t *from = span_source(move, span, 0);
-  for (uint32_t i = 0; i < move->target_count; i++) {
-    if (span.bytes <= INLINE_BYTES)
-      cpu_copy_inline(span_target(move, span, i), from, span.bytes);
-    else
-      memmove(span_target(move, span, i), from, span.bytes);
-  }
-}
-
-/* The CPU takes contiguous moves, so a span of a strided one becomes a move of its own. */
-static __attribute__((noinline)) void move_span(const struct move *move, struct span span) {
-  if (span.bytes <= SHORT_RUN_BYTES && !(move->flags & MOVE_FOLD) && !move->bias) {
-    copy_short_run(move, span);
-    return;
-  }
-  struct move part = *move;
-  for (uint32_t i = 0; i < move->source_count; i++) part.sources[i] = span_source(move, span, i);
-  for (uint32_t i = 0; i < move->target_count; i++) part.targets[i] = span_target(move, span, i);
-  if (move->bias) part.bias += span.output_at;
-  part.bytes = span.bytes;
-  cpu_move(&part);
-}
-
-PORT_FN void fold_span(const struct move *move, struct span span) {
-  if (span.bytes == move->bytes && !(span.at | span.input_at | span.output_at))
-    cpu_move(move);
-  else
-    move_span(move, span);
-}
-
-#define ENGINE_STRIDES 1
-#include "device/engine.h"
-
-enum { SPINS = 2048, PASSES_PER_REVIEW = 1024 };
+enum { SPINS = 2048, PASSES_PER_REVIEW = 1024, SPRINT_POLLS = 32 };
 #define YIELDING_TIME (2 * MILLISECOND)
 #define LONGEST_NAP MILLISECOND
 
@@ -71,6 +33,7 @@ static ncclResult_t provide_engines(const struct batch *batch, uint32_t channels
   struct engine *engines = calloc(channels, sizeof *engines);
   if (!engines) return fail_memory();
   engine_attach(engines, &batch->program, 0, 0); /* for the short cut */
+  cpu->polls = batch->crowded ? 0 : SPRINT_POLLS;
   free(cpu->engines);
   cpu->engines = engines;
   cpu->engine_count = channels;
@@ -81,7 +44,21 @@ ncclResult_t cpu_reserve(struct batch *batch) {
   return provide_engines(batch, batch->program.memory.geometry.channels);
 }
 
+static bool only_sends(const struct batch *batch) {
+  for (uint32_t i = 0; i < batch->program.op_count; i++) {
+    const struct script *script = (const struct script *)batch->ops[i].script;
+    if (!script->ordered_steps || script->opening_steps < script->ordered_steps) return false;
+  }
+  return true;
+}
+
+static void set_pace(struct batch *batch, bool one_way) {
+  bool networked = batch->poller.poll;
+  device_of(batch)->pace = (struct pace){networked, batch->crowded, one_way && !networked, 0};
+}
+
 static void start(struct batch *batch) {
+  set_pace(batch, only_sends(batch));
   for (uint32_t channel = 0; channel < batch->program.channels; channel++) {
     struct engine *engine = &device_of(batch)->engines[channel];
     engine_attach(engine, &batch->program, 0, channel);
@@ -95,7 +72,7 @@ static uint32_t advance(struct batch *batch, bool review) {
   uint32_t news = 0;
   for (uint32_t channel = 0; channel < batch->program.channels; channel++) {
     struct engine *engine = &device_of(batch)->engines[channel];
-    if (engine_busy(engine) && engine_pass(engine, review)) news |= MOVED;
+    if (engine_busy(engine) && cpu_pass(engine, &device_of(batch)->pace, review)) news |= MOVED;
     news |= engine->stopped ? STOPPED : engine_busy(engine) ? BUSY : 0;
   }
   return news;
@@ -137,36 +114,37 @@ static void drive(struct batch **batches, uint32_t count) {
   }
 }
 
-static __attribute__((noinline)) ncclResult_t run_engines(struct batch **batches, uint32_t count) {
+ncclResult_t cpu_run(struct batch **batches, uint32_t count) {
   for (uint32_t i = 0; i < count; i++) TRY(provide_engines(batches[i], batches[i]->program.channels));
   for (uint32_t i = 0; i < count; i++) start(batches[i]);
-  bool networked = batches[0]->poller.poll;
-  if (networked) cpu_copy_for_own_reading(true);
   drive(batches, count);
-  if (networked) cpu_copy_for_own_reading(false);
   return ncclSuccess;
 }
 
-ncclResult_t cpu_run(struct batch **batches, uint32_t count) {
-  return count == 1 && cpu_sprint_batch(batches[0]) ? ncclSuccess : run_engines(batches, count);
+/* Each strand that has steps left becomes a track of its own. Returns the cursor after the last. */
+static struct cursor *resume(const struct sprinter *sprinter, struct cursor *cursor) {
+  const struct script *script = sprinter->run.script;
+  uint32_t next = (uint32_t)(sprinter->step - script_steps(script));
+  for (uint32_t i = 0; i < script->strand_count; i++) {
+    const struct strand *strand = script_strands(script) + i;
+    if (strand->end_step <= next) continue;
+    *cursor = (struct cursor){.run = sprinter->run,
+                              .strand = strand,
+                              .step = MAX(next, strand->first_step),
+                              .state = CURSOR_MOVING};
+    cursor_seek(cursor++);
+  }
+  return cursor;
 }
 
-/* Each stretch becomes a track of its own. */
-void cpu_take_over(struct batch *batch, const struct stretch *stretches, uint32_t count) {
+void cpu_take_over(struct batch *batch, const struct sprinter *sprinters, uint32_t count) {
   struct engine *engine = device_of(batch)->engines;
   batch->program.channels = 1;
+  set_pace(batch, false);
   engine_attach(engine, &batch->program, 0, 0);
-  engine->cursors = engine->local_cursors;
-  engine->tracks = engine->live_tracks = engine->cursor_count = count;
+  struct cursor *end = engine->cursors = engine->local_cursors;
+  for (uint32_t i = 0; i < count; i++) end = resume(&sprinters[i], end);
+  engine->tracks = engine->live_tracks = engine->cursor_count = (uint32_t)(end - engine->cursors);
   engine->live_strands = engine->exchanging = 0;
-  for (uint32_t i = 0; i < count; i++) {
-    const struct stretch *stretch = &stretches[i];
-    engine->cursors[i] =
-        (struct cursor){.run = *stretch->run,
-                        .strand = stretch->strand,
-                        .step = (uint32_t)(stretch->step - script_steps(stretch->run->script)),
-                        .state = CURSOR_MOVING};
-    cursor_seek(&engine->cursors[i]);
-  }
   drive(&batch, 1);
 }

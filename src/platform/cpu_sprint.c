@@ -1,205 +1,243 @@
 /* A short cut for one rank's ops that take a single round, where the engine's cursors would cost more than
- * the moves. It follows the same scripts over the same links, but knows only success: on a mismatch or a long
- * wait it leaves what remains to the engine. */
+ * the moves. It takes each script's steps in the order listed, and knows only success: on a mismatch or a
+ * long wait it leaves what remains to the engine. */
 #include "base/util.h"
 #include "device/engine_slots.h"
 #include "platform/cpu.h"
 #include "platform/cpu_copy.h"
 #include "platform/cpu_move.h"
+#include "platform/cpu_queue.h"
 
-enum { PASSES = 64, POLLS_PER_PASS = 32, MOST_CLAIMED_BYTES = 2048 };
-_Static_assert((int)MOST_STRETCHES <= LOCAL_CURSORS, "the engine can take over every stretch");
+enum { PASSES = 64, CLAIMED_BYTES = 1024, PAUSES_FOR_ANSWER = 3 };
 
 struct sprint {
+  const struct cpu_device *cpu;
   struct counter *counters;
-  uint32_t depth, slot_bytes;
-  const struct loops *loops;
-  uint32_t polls; /* how often a step looks again before it gives way to the others */
+  const struct geometry *geometry;
+  bool tiny;      /* each op is; a constant, so that the other cases vanish */
+  uint32_t polls; /* how often a step looks again before it gives way to other ops */
 };
 
-PORT_FN bool is_short(const struct op *op) {
-  const struct script *script = (const struct script *)op->script;
-  return op->bytes <= (uint64_t)op->chunk_bytes * script->slices && op->channels == 1 &&
-         script->strand_count - 1 < MOST_STRETCHES &&
-         !(script->parts_at | (uintptr_t)op->count_at | (uintptr_t)op->scalar_at | (uintptr_t)op->bias);
-}
-
-/* A link's end, and its next slot. */
-struct end {
-  const struct link *link;
-  struct counter *counter;
-  uint64_t sequence;
-  struct slot_header *header;
-  uint8_t *payload;
+/* What a step moves. */
+struct chunk {
+  const uint8_t *input;
+  uint8_t *output;
+  uint32_t bytes;
+  bool exists;
 };
 
-PORT_FN struct end end_at(const struct sprint *sprint, const struct link *link, uint32_t bytes) {
-  struct counter *counter = &sprint->counters[link->counter];
-  struct geometry geometry = {.depth = sprint->depth, .slot_bytes = sprint->slot_bytes};
-  uint64_t sequence = counter->count;
-  size_t slot = slot_index(&geometry, 0, sequence);
-  return (struct end){link, counter, sequence, &link->headers[slot],
-                      slot_payload(link, &geometry, slot, bytes)};
+PORT_FN struct chunk chunk_of(struct sprint sprint, const struct op *op, const struct step *step) {
+  uint64_t at = sprint.tiny ? 0 : (uint64_t)step->slice * op->chunk_bytes;
+  uint32_t bytes = (uint32_t)(sprint.tiny ? op->bytes : MIN(op->bytes - at, op->chunk_bytes));
+  if (sprint.tiny && bytes > INLINE_BYTES) __builtin_unreachable();
+  return (struct chunk){(const uint8_t *)((uintptr_t)op->input + step->input_block * op->bytes + at),
+                        (uint8_t *)((uintptr_t)op->output + step->output_block * op->bytes + at), bytes,
+                        !at || at < op->bytes};
 }
 
-PORT_FN bool is_filled(const struct sprint *sprint, struct end end, const struct running *run,
-                       uint32_t bytes) {
+PORT_FN struct queue_end end_of(struct sprint sprint, struct running run, const struct step *step,
+                                uint32_t end) {
+  return queue_end_of(script_links(run.script) + step->ends[end], sprint.geometry, sprint.counters, 0);
+}
+
+PORT_FN void post(struct notice notice) { port_store_release(notice.word, notice.value); }
+
+/* The header is fetched as if to write it: that takes it from the sender in one exchange, not two. */
+PORT_FN bool await_filled(struct sprint sprint, struct queue_end end, struct running run, uint32_t bytes) {
+  const struct slot_header *header = queue_header(end);
   uint64_t flag = slot_flag(end.sequence, bytes);
-  for (uint32_t polls = sprint->polls; port_load_acquire(&end.header->flag) != flag; port_pause())
-    if (!polls--) return false;
-  return signature_equal(end.header->signature, run->signature);
-}
-
-PORT_FN bool is_free(const struct sprint *sprint, struct end end) {
-  for (uint32_t polls = sprint->polls; end.sequence - end.counter->credit >= sprint->depth; port_pause()) {
-    end.counter->credit = port_load_acquire(end.link->credit);
-    if (end.sequence - end.counter->credit < sprint->depth) break;
+  port_prefetch_to_write(end.credit);
+  for (uint32_t polls = sprint.polls;; port_pause()) {
+    port_prefetch_to_write(header);
+    if (port_load_acquire(&header->flag) == flag) return signature_equal(header->signature, run.signature);
     if (!polls--) return false;
   }
+}
+
+/* The loops claim their lines ahead (cpu_unit.h), which leaves out the first. */
+PORT_FN const uint8_t *claim_payload(struct queue_end end, uint32_t bytes) {
+  const uint8_t *payload = queue_filled_payload(end, bytes);
+  for (uint32_t at = 0; bytes > INLINE_BYTES && at < MIN(bytes, CLAIMED_BYTES); at += CACHE_LINE_BYTES)
+    port_prefetch_to_write(payload + at);
+  return payload;
+}
+
+PORT_FN bool await_room(struct sprint sprint, struct queue_end end) {
+  for (uint32_t polls = sprint.polls; UNLIKELY(!queue_has_room(end, sprint.geometry->depth)); port_pause())
+    if (!polls--) return false;
   return true;
 }
 
-PORT_FN void hand_back(struct end end) {
-  end.counter->count = end.sequence + 1;
-  port_store_release(end.link->credit, end.sequence + 1);
-}
-
-/* The next call is likely to be like this one. Its lines can come back from the peer's cache while this
- * waits. */
-PORT_FN void claim_next_payload(const struct sprint *sprint, const struct link *link, uint32_t bytes) {
-  struct end next = end_at(sprint, link, bytes);
-  if (next.sequence - next.counter->credit >= sprint->depth) return;
-  for (uint32_t at = 0; at < bytes; at += CACHE_LINE_BYTES) port_prefetch_to_write(next.payload + at);
-}
-
-PORT_FN void hand_over(const struct sprint *sprint, struct end end, const struct running *run,
+PORT_FN void hand_over(struct sprint sprint, struct queue_end end, struct running run, const uint8_t *payload,
                        uint32_t bytes) {
-  end.header->signature = run->signature;
-  end.header->scalar = run->scalar;
-  port_store_release(&end.header->flag, slot_flag(end.sequence, bytes));
-  end.counter->count = end.sequence + 1;
-  if (bytes > INLINE_BYTES && bytes <= MOST_CLAIMED_BYTES) claim_next_payload(sprint, end.link, bytes);
+  post(queue_hand_over(end, run.signature, run.scalar, payload, bytes));
+  end.slot = slot_index(sprint.geometry, 0, ++end.sequence);
+  queue_look_ahead(end);
 }
 
-PORT_FN void copy(uint8_t *to, const uint8_t *from, uint32_t bytes, bool to_slot) {
-  if (bytes <= INLINE_BYTES)
-    cpu_copy_inline(to, from, bytes);
-  else if (to_slot)
-    cpu_copy_to_slot(to, from, bytes);
-  else
-    cpu_copy_into_cache(to, from, bytes);
+/* A copy from the input. A step is taken whole or not at all, so the first send waits for the others' room.
+ */
+PORT_FN bool try_opening(struct sprint sprint, struct running run, const struct step *step) {
+  struct chunk chunk = chunk_of(sprint, run.op, step);
+  uint32_t sends = step_sends(step);
+  if (!chunk.exists) return true;
+  for (uint32_t i = 1; UNLIKELY(i < sends); i++)
+    if (!await_room(sprint, end_of(sprint, run, step, 1 + i))) return false;
+  for (uint32_t i = 0; i < sends; i++) {
+    struct queue_end end = end_of(sprint, run, step, 1 + i);
+    if (!await_room(sprint, end)) return false;
+    bool cold = chunk.bytes >= LEAST_COLD_BYTES && queue_is_cold(end, false);
+    uint8_t *payload = queue_take_payload(end, chunk.bytes);
+    if (cold)
+      cpu_copy_to_cold_slot(payload, chunk.input, chunk.bytes);
+    else
+      cpu_copy(payload, chunk.input, chunk.bytes);
+    hand_over(sprint, end, run, payload, chunk.bytes);
+  }
+  if ((step->flags & MOVE_OUTPUT) && chunk.output != chunk.input)
+    cpu_copy(chunk.output, chunk.input, chunk.bytes);
+  return true;
 }
 
-/* A step's form. Where it is a constant, try_move's loops and arrays vanish. */
-struct form {
-  uint32_t sources, sends;
-  bool outputs, folds;
-};
+PORT_FN bool try_receive(struct sprint sprint, struct running run, const struct step *step,
+                         struct chunk chunk) {
+  struct queue_end end = end_of(sprint, run, step, 0);
+  if (!await_filled(sprint, end, run, chunk.bytes)) return false;
+  cpu_copy(chunk.output, claim_payload(end, chunk.bytes), chunk.bytes);
+  post(queue_hand_back(end, chunk.bytes));
+  return true;
+}
 
-PORT_FN bool try_move(const struct sprint *sprint, const struct running *run, const struct step *step,
-                      struct form form) {
-  const struct op *op = run->op;
-  const struct link *links = script_links(run->script);
-  uint64_t at = (uint64_t)step->slice * op->chunk_bytes;
-  if (at && at >= op->bytes) return true;
-  uint32_t bytes = (uint32_t)MIN(op->bytes - at, op->chunk_bytes);
-  struct end from[MAX_SOURCES], to[MAX_TARGETS];
+/* Any step, or only a fold that `relays` nothing. */
+PORT_FN bool try_move(struct sprint sprint, struct running run, const struct step *step, struct chunk chunk,
+                      bool relays) {
+  uint32_t sources = step->source_count, sends = relays ? step_sends(step) : 0;
   struct move move;
-  for (uint32_t i = 0; i < form.sources; i++) {
-    from[i].link = NULL;
+  move_describe(&move, run.op, step->flags, chunk.bytes);
+  move.source_count = step->source_count;
+  move.target_count = step->target_count;
+  move.targets[MIN(sends, MAX_TARGETS - 1)] = chunk.output;
+  for (uint32_t i = 0; i < sources; i++) {
+    move.sources[i] = chunk.input;
+    move.scalars[i] = run.scalar;
     if (step->ends[i] == USER_BUFFER) {
-      move.sources[i] = op->input + step->input_block * op->bytes + at;
-      move.scalars[i] = run->scalar;
+      move.input = (uint8_t)i;
       continue;
     }
-    from[i] = end_at(sprint, links + step->ends[i], bytes);
-    if (!is_filled(sprint, from[i], run, bytes)) return false;
-    move.sources[i] = from[i].payload;
-    move.scalars[i] = from[i].header->scalar;
+    struct queue_end end = end_of(sprint, run, step, i);
+    if (!await_filled(sprint, end, run, chunk.bytes)) return false;
+    move.sources[i] = claim_payload(end, chunk.bytes);
+    move.scalars[i] = queue_header(end)->scalar;
   }
-  for (uint32_t i = 0; i < form.sends; i++) {
-    to[i] = end_at(sprint, links + step->ends[form.sources + i], bytes);
-    if (!is_free(sprint, to[i])) return false;
-    move.targets[i] = to[i].payload;
+  for (uint32_t i = 0; i < sends; i++)
+    if (!await_room(sprint, end_of(sprint, run, step, sources + i))) return false;
+  for (uint32_t i = 0; i < sends; i++) {
+    struct queue_end end = end_of(sprint, run, step, sources + i);
+    if (queue_is_cold(end, false)) move.flags |= MOVE_COLD;
+    move.targets[i] = queue_take_payload(end, chunk.bytes);
   }
-  uint8_t *output = form.outputs ? op->output + step->output_block * op->bytes + at : NULL;
-
-  if (form.folds) {
-    move_describe(&move, op, step->flags, bytes);
-    move.source_count = (uint8_t)form.sources;
-    move.target_count = (uint8_t)(form.sends + form.outputs);
-    if (form.outputs) move.targets[form.sends] = output;
-    if (form.sends)
-      cpu_move(&move);
-    else
-      sprint->loops->fold[op->type][op->fold_op](&move);
-  }
-  for (uint32_t i = 0; i < form.sends; i++) {
-    if (!form.folds) copy(to[i].payload, move.sources[0], bytes, true);
-    hand_over(sprint, to[i], run, bytes);
-  }
-  if (!form.folds && form.outputs && output != move.sources[0]) copy(output, move.sources[0], bytes, false);
-  for (uint32_t i = 0; i < form.sources; i++)
-    if (from[i].link) hand_back(from[i]);
+  (relays ? cpu_move : sprint.cpu->loops->fold[run.op->type][run.op->fold_op])(&move);
+  for (uint32_t i = 0; i < sends; i++)
+    hand_over(sprint, end_of(sprint, run, step, sources + i), run, move.targets[i], chunk.bytes);
+  for (uint32_t i = 0; i < sources; i++)
+    if (step->ends[i] != USER_BUFFER) post(queue_hand_back(end_of(sprint, run, step, i), chunk.bytes));
   return true;
 }
 
-static __attribute__((noinline)) bool try_any_move(const struct sprint *sprint, const struct running *run,
-                                                   const struct step *step) {
-  bool outputs = step->flags & MOVE_OUTPUT;
-  struct form form = {step->source_count, step->target_count - outputs, outputs, step->flags & MOVE_FOLD};
-  return form.sources && try_move(sprint, run, step, form);
+static NOINLINE bool try_any_step(const struct cpu_device *cpu, uint32_t polls, const struct op *op,
+                                  struct signature signature, const struct step *step) {
+  struct sprint sprint = {cpu, cpu->engines->counters, &cpu->engines->geometry, false, polls};
+  struct running run = {op, (const struct script *)op->script, signature, op->scalar};
+  if (!step_receives(step) && !(step->flags & MOVE_FOLD)) return try_opening(sprint, run, step);
+  return try_move(sprint, run, step, chunk_of(sprint, op, step), true);
 }
 
-PORT_FN bool try_step(const struct sprint *sprint, const struct running *run, const struct step *step) {
-  uint32_t flags = step->flags & (MOVE_FOLD | MOVE_OUTPUT), targets = step->target_count;
-  if (!flags && targets == 1) return try_move(sprint, run, step, (struct form){1, 1, false, false});
-  if (flags == MOVE_OUTPUT && targets == 1)
-    return try_move(sprint, run, step, (struct form){1, 0, true, false});
-  if (flags == MOVE_OUTPUT && targets == 2)
-    return try_move(sprint, run, step, (struct form){1, 1, true, false});
-  if (flags == (MOVE_FOLD | MOVE_OUTPUT) && targets == 1 && step->source_count == 2)
-    return try_move(sprint, run, step, (struct form){2, 0, true, true});
-  return try_any_move(sprint, run, step);
-}
-
-/* Takes each stretch as far as it goes, and keeps those that have not ended. Returns how many they are. */
-static uint32_t advance(const struct sprint *sprint, struct stretch *stretches, uint32_t count) {
-  struct stretch *kept = stretches;
-  for (struct stretch *stretch = stretches; stretch < stretches + count; stretch++) {
-    const struct step *step = stretch->step;
-    while (step < stretch->end && try_step(sprint, stretch->run, step)) step++;
-    if (step < stretch->end) *kept++ = (struct stretch){stretch->run, stretch->strand, step, stretch->end};
+PORT_FN bool try_step(struct sprint sprint, struct running run, const struct step *step) {
+  struct chunk chunk = chunk_of(sprint, run.op, step);
+  if (!chunk.exists) return true;
+  if (step->target_count == 1 && (step->flags & MOVE_OUTPUT)) {
+    if (step->flags & MOVE_FOLD) return try_move(sprint, run, step, chunk, false);
+    if (step->ends[0] != USER_BUFFER) return try_receive(sprint, run, step, chunk);
   }
-  return (uint32_t)(kept - stretches);
+  return try_any_step(sprint.cpu, sprint.polls, run.op, run.signature, step);
 }
 
-PORT_FN void run_stretches(struct batch *batch, const struct running *runs, uint32_t run_count,
-                           struct stretch *stretches, uint32_t count) {
-  struct cpu_device *cpu = (struct cpu_device *)batch->device;
-  const struct engine_memory *memory = &batch->program.memory;
-  struct sprint sprint = {memory->counters, memory->geometry.depth, memory->geometry.slot_bytes, cpu->loops,
-                          0};
-  count = advance(&sprint, stretches, count);
-  /* Now, while the peers' answers are on their way. */
-  for (uint32_t i = 0; i < run_count; i++) engine_record(cpu->engines, &runs[i]);
-  sprint.polls = POLLS_PER_PASS;
-  for (uint32_t pass = batch->crowded ? PASSES : 0; count && pass < PASSES; pass++)
-    count = advance(&sprint, stretches, count);
-  if (count) cpu_take_over(batch, stretches, count);
-}
-
-/* Numbers the op, and adds its strands at `stretch`. Returns their end. */
-PORT_FN struct stretch *open_op(struct batch *batch, const struct op *op, struct running *run,
-                                struct stretch *stretch) {
+/* Numbers the op, and takes the steps that wait for no peer's data. */
+PORT_FN struct sprinter set_off(struct sprint sprint, const struct op *op) {
   const struct script *script = (const struct script *)op->script;
-  const struct step *steps = script_steps(script);
-  const struct strand *strand = script_strands(script), *end = strand + script->strand_count;
-  *run = (struct running){op, script, op_next_signature(op, batch->program.memory.counters), op->scalar};
-  do *stretch++ = (struct stretch){run, strand, steps + strand->first_step, steps + strand->end_step};
-  while (++strand < end);
-  return stretch;
+  const struct step *first = script_steps(script), *step = first;
+  struct running run = {op, script, op_next_signature(op, sprint.counters), op->scalar};
+  for (uint32_t left = script->opening_steps; left && try_opening(sprint, run, step); left--) step++;
+  /* Now, while the peers' answers are on their way. */
+  engine_record(sprint.cpu->engines, &run);
+  return (struct sprinter){run, step, first + script->ordered_steps};
 }
+
+/* Returns whether the op has ended. */
+PORT_FN bool go_on(struct sprint sprint, struct sprinter *sprinter) {
+  for (; sprinter->step < sprinter->end; sprinter->step++)
+    if (!try_step(sprint, sprinter->run, sprinter->step)) return false;
+  return true;
+}
+
+PORT_FN struct sprint sprint_of(const struct batch *batch, bool tiny) {
+  const struct cpu_device *cpu = (const struct cpu_device *)batch->device;
+  return (struct sprint){cpu, batch->program.memory.counters, &batch->program.memory.geometry, tiny,
+                         cpu->polls};
+}
+
+/* A look that comes too early takes the header from a peer that is about to write it, and both lose time. So
+ * none overtakes the sends, and the answer to the previous call's send gets time to start. */
+PORT_FN void hold_back(struct batch *batch, bool sent, bool waits) {
+  struct cpu_device *cpu = (struct cpu_device *)batch->device;
+  if (waits) {
+    port_hold_loads();
+    for (uint32_t i = 0; !sent && cpu->asked && i < PAUSES_FOR_ANSWER; i++) port_pause();
+  }
+  cpu->asked = !waits;
+}
+
+PORT_FN bool sprint_alone(struct batch *batch, const struct op *op, bool tiny) {
+  struct sprint sprint = sprint_of(batch, tiny);
+  struct sprinter sprinter = set_off(sprint, op);
+  hold_back(batch, sprinter.run.script->opening_steps, sprinter.step < sprinter.end);
+  sprint.polls *= PASSES;
+  if (UNLIKELY(!go_on(sprint, &sprinter))) cpu_take_over(batch, (struct sprinter[]){sprinter}, 1);
+  return true;
+}
+
+PORT_FN bool sprint_together(struct batch *batch, bool tiny) {
+  struct sprint sprint = sprint_of(batch, tiny);
+  struct sprinter sprinters[MOST_SPRINTERS], *end = sprinters;
+  bool sent = false;
+  for (const struct op *op = batch->ops, *last = op + batch->program.op_count; op < last; op++) {
+    struct sprinter sprinter = set_off(sprint, op);
+    sent |= sprinter.run.script->opening_steps;
+    if (sprinter.step < sprinter.end) *end++ = sprinter;
+  }
+  hold_back(batch, sent, end > sprinters);
+  for (uint32_t pass = 0; end > sprinters; pass++) {
+    if (UNLIKELY(pass == (sprint.polls ? PASSES : 1))) {
+      cpu_take_over(batch, sprinters, (uint32_t)(end - sprinters));
+      break;
+    }
+    struct sprinter *kept = sprinters;
+    for (struct sprinter *sprinter = sprinters; sprinter < end; sprinter++)
+      if (!go_on(sprint, sprinter)) *kept++ = *sprinter;
+    end = kept;
+  }
+  return true;
+}
+
+/* Compiled apart, so that each keeps its own few values in registers. They return true for a tail call. */
+static NOINLINE bool sprint_tiny_op(struct batch *batch, const struct op *op) {
+  return sprint_alone(batch, op, true);
+}
+static NOINLINE bool sprint_op(struct batch *batch, const struct op *op) {
+  return sprint_alone(batch, op, false);
+}
+static NOINLINE bool sprint_tiny_group(struct batch *batch) { return sprint_together(batch, true); }
+static NOINLINE bool sprint_group(struct batch *batch) { return sprint_together(batch, false); }
 
 /* It needs an engine to fall back on, and does not poll a network. */
 PORT_FN bool may_sprint(const struct batch *batch) {
@@ -207,25 +245,13 @@ PORT_FN bool may_sprint(const struct batch *batch) {
 }
 
 bool cpu_sprint_op(struct batch *batch, const struct op *op) {
-  if (!may_sprint(batch) || !is_short(op)) return false;
-  struct running run;
-  struct stretch stretches[MOST_STRETCHES];
-  run_stretches(batch, &run, 1, stretches, (uint32_t)(open_op(batch, op, &run, stretches) - stretches));
-  return true;
+  if (op->length == OP_LONG || !may_sprint(batch)) return false;
+  return op->length == OP_TINY ? sprint_tiny_op(batch, op) : sprint_op(batch, op);
 }
 
-bool cpu_sprint_batch(struct batch *batch) {
-  const struct program *program = &batch->program;
-  const struct op *ops = batch->ops;
-  if (!may_sprint(batch) || program->cursor_count > MOST_STRETCHES) return false;
-  for (uint32_t i = 0; i < program->op_count; i++)
-    if (ops[i].next != NO_OP || !is_short(&ops[i])) return false;
-
-  struct running runs[MOST_STRETCHES], *run = runs;
-  struct stretch stretches[MOST_STRETCHES], *end = stretches;
-  for (uint32_t i = program->first_message; i != NO_OP; i = ops[i].next_track)
-    end = open_op(batch, &ops[i], run++, end);
-  if (program->first_collective != NO_OP) end = open_op(batch, &ops[program->first_collective], run++, end);
-  run_stretches(batch, runs, (uint32_t)(run - runs), stretches, (uint32_t)(end - stretches));
-  return true;
+bool cpu_sprint_group(struct batch *batch) {
+  uint32_t count = batch->program.op_count, length = OP_TINY;
+  if (!may_sprint(batch) || count > MOST_SPRINTERS) return false;
+  for (uint32_t i = 0; i < count; i++) length = MIN(length, batch->ops[i].length);
+  return length != OP_LONG && (length == OP_TINY ? sprint_tiny_group(batch) : sprint_group(batch));
 }

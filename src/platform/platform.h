@@ -102,9 +102,10 @@ struct platform {
   /* Runs a group's batches on this platform, which come ordered by job. A GPU returns once they are launched,
    * the CPU once they have ended. */
   ncclResult_t (*run)(struct batch **batches, uint32_t count);
-  /* Runs a lone collective to its end without a program, or returns false having done nothing. May be NULL.
-   */
+  /* Short cuts, which need no program and may be NULL. Each runs one rank's ops to their end, or returns
+   * false having done nothing. The first takes a lone op; the second the batch's, each alone in its track. */
   bool (*run_op)(struct batch *batch, const struct op *op);
+  bool (*run_apart)(struct batch *batch);
 
   /* ncclMemAlloc and ncclMemFree. `user_free` sets *owned to whether the memory was this platform's, and
    * starts no driver. */

@@ -15,7 +15,7 @@ static bool fits(struct geometry geometry, uint32_t peers, size_t budget) {
  * either, since a release costs it no more than a store. Between hosts, larger slots save system calls. */
 static struct geometry for_cpus(const struct census *census) {
   bool one_host = census->most_on_a_host == census->ranks;
-  struct geometry geometry = {1, one_host ? 8 : 4, (one_host ? 64 : 128) * KIB, 0};
+  struct geometry geometry = {1, one_host ? MOST_STOCK_BUFFERS / 2 : 4, (one_host ? 64 : 128) * KIB, 0};
   while (!fits(geometry, census->most_on_a_host, CPU_BUDGET) && geometry.slot_bytes > LEAST_SLOT_BYTES)
     geometry.slot_bytes /= 2;
   return geometry;

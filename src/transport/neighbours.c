@@ -12,6 +12,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+_Static_assert(MAX_RANKS <= UINT16_MAX, "a link holds its peer's rank");
+
 enum { TAG_OFFER = 0x100, TAG_VERDICT };
 
 /* ---- An inbox: lines, then each lane's credits and headers, then each lane's payloads ---- */
@@ -21,28 +23,38 @@ static size_t words_at(struct geometry geometry, uint32_t lane) {
 }
 
 /* Most large buffers start near a page's start. Slots do not, as CPUs copy slowly between two such places. */
-static size_t payloads_at(struct geometry geometry, uint32_t lane) {
-  return round_up(words_at(geometry, LANES), 4 * KIB) + 2 * KIB +
-         (size_t)lane * geometry.channels * geometry.depth * geometry.slot_bytes;
+static size_t payloads_at(const struct neighbours *neighbours, uint32_t lane) {
+  struct geometry geometry = neighbours->geometry;
+  size_t buffers = (size_t)geometry.channels * geometry.depth * (neighbours->stocks ? 2 : 1);
+  return round_up(words_at(geometry, LANES), 4 * KIB) + 2 * KIB + lane * buffers * geometry.slot_bytes;
 }
 
-static size_t inbox_bytes(struct geometry geometry) {
-  return round_up(payloads_at(geometry, LANES), (size_t)sysconf(_SC_PAGESIZE));
+static size_t inbox_bytes(const struct neighbours *neighbours) {
+  return round_up(payloads_at(neighbours, LANES), (size_t)sysconf(_SC_PAGESIZE));
 }
 
-struct link neighbour_queue(const struct neighbour *neighbour, struct geometry geometry, enum lane lane,
-                            bool sending) {
+/* A pair's stocks lie in the inbox of its lower rank. The room for them in the other is never touched. */
+struct link neighbour_queue(const struct neighbours *neighbours, const struct neighbour *neighbour,
+                            enum lane lane, bool sending) {
+  struct geometry geometry = neighbours->geometry;
   uint8_t *receivers = sending ? neighbour->outbox : neighbour->inbox;
   uint8_t *senders = sending ? neighbour->inbox : neighbour->outbox;
   uint8_t *headers = receivers + words_at(geometry, lane) + (size_t)geometry.channels * WORD_SPACING;
-  return (struct link){.headers = (struct slot_header *)headers,
-                       .payloads = receivers + payloads_at(geometry, lane),
-                       .credit = (uint64_t *)(senders + words_at(geometry, lane)),
-                       .peer = neighbour->rank};
+  struct link link = {.headers = (struct slot_header *)headers,
+                      .payloads = receivers + payloads_at(neighbours, lane),
+                      .credit = (uint64_t *)(senders + words_at(geometry, lane)),
+                      .peer = (uint16_t)neighbour->rank};
+  uint32_t rank = neighbours->each[neighbours->own].rank;
+  if (!neighbours->stocks || neighbour->rank == rank) return link;
+  bool lower = rank < neighbour->rank;
+  link.payloads = (lower ? neighbour->inbox : neighbour->outbox) + payloads_at(neighbours, lane);
+  link.first_buffers = (uint16_t)(((1U << geometry.depth) - 1) << (lower ? 0 : geometry.depth));
+  return link;
 }
 
 struct link neighbour_lines(const struct neighbour *neighbour, bool sending) {
-  return (struct link){.payloads = sending ? neighbour->outbox : neighbour->inbox, .peer = neighbour->rank};
+  return (struct link){.payloads = sending ? neighbour->outbox : neighbour->inbox,
+                       .peer = (uint16_t)neighbour->rank};
 }
 
 static int by_rank(const void *rank, const void *neighbour) {
@@ -219,13 +231,13 @@ static ncclResult_t meet(struct meeting *meeting) {
 
 ncclResult_t neighbours_meet(struct control *control, struct device *device, const struct census *census,
                              const struct patience *patience, struct neighbours *neighbours) {
-  *neighbours = (struct neighbours){.geometry = geometry_choose(census)};
+  *neighbours = (struct neighbours){.geometry = geometry_choose(census), .stocks = !census->gpus};
   struct meeting meeting = {.control = control,
                             .device = device,
                             .census = census,
                             .patience = patience,
                             .neighbours = neighbours,
-                            .inbox_bytes = inbox_bytes(neighbours->geometry),
+                            .inbox_bytes = inbox_bytes(neighbours),
                             .memfd = -1,
                             .arena_descriptor = -1};
   ncclResult_t result = meet(&meeting);

@@ -18,6 +18,7 @@ struct neighbours {
   struct geometry geometry;
   struct neighbour *each; /* malloc'd, in rank order */
   uint32_t count, own;
+  bool stocks; /* each pair's links share their payload buffers: device/stock.h */
 };
 
 /* Every rank of the host takes part. The memory belongs to the device; `each` is the caller's to free, also
@@ -28,8 +29,8 @@ ncclResult_t neighbours_meet(struct control *control, struct device *device, con
 const struct neighbour *neighbours_find(const struct neighbours *neighbours, uint32_t rank);
 
 /* These fill in all but `counter`. */
-struct link neighbour_queue(const struct neighbour *neighbour, struct geometry geometry, enum lane lane,
-                            bool sending);
+struct link neighbour_queue(const struct neighbours *neighbours, const struct neighbour *neighbour,
+                            enum lane lane, bool sending);
 struct link neighbour_lines(const struct neighbour *neighbour, bool sending);
 
 #endif

@@ -45,7 +45,7 @@ ncclResult_t transport_queue(const struct transport *transport, uint32_t peer, e
                              struct link *link) {
   const struct neighbour *neighbour = neighbours_find(&transport->neighbours, peer);
   if (neighbour)
-    *link = neighbour_queue(neighbour, transport->memory.geometry, lane, sending);
+    *link = neighbour_queue(&transport->neighbours, neighbour, lane, sending);
   else
     TRY(network_link(transport->network, peer, lane, sending, link));
   link->counter = peer_counter(peer, PEER_QUEUES + 2 * lane + sending);

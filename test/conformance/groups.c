@@ -1,6 +1,8 @@
 /* Groups, and Send and Recv. */
 #include "conformance/conformance.h"
 
+#include "base/clock.h"
+
 #include <pthread.h>
 #include <string.h>
 
@@ -138,6 +140,40 @@ static void send_then_all_reduce_meets_all_reduce_then_recv(struct rank *rank) {
     }
 }
 
+/* A collective and a message to and from each peer, which the CPU runs by its short path. A late rank makes
+ * the others leave that path with some of them done. */
+static void short_groups_wait_for_a_late_rank(struct rank *rank) {
+  struct dice dice = dice_for(rank, __func__);
+  for (int round = 0; round < (int)divide_up(40, effort.thinning); round++) {
+    size_t most_bytes = round % 2 ? 32 : 40 * KIB;
+    struct trial trial = draw_any(rank, &dice, most_bytes);
+    trial_stage(rank, &trial);
+    for (int from = 0; from < rank->count; from++)
+      for (int to = 0; to < rank->count; to++)
+        if (from != to && roll(&dice, 4)) stage_message(rank, from, to, roll(&dice, most_bytes + 1), round);
+    if (roll(&dice, 2 * (size_t)rank->count) == (size_t)rank->index) clock_nap(2 * MILLISECOND);
+    trials_run(rank);
+  }
+}
+
+/* Nothing promises this, but it holds while the queues have room, and programs come to rely on it. */
+static void a_send_reads_its_buffer_before_a_receive_fills_it(struct rank *rank) {
+  enum { MOST_BYTES = 256 * KIB };
+  uint8_t *buffer = workspace_take(rank, MOST_BYTES);
+  int next = (rank->index + 1) % rank->count, previous = (rank->index + rank->count - 1) % rank->count;
+  for (int round = 0; round < 24; round++) {
+    size_t bytes = MOST_BYTES >> round % 4 * 3;
+    memset(buffer, round + rank->index, bytes);
+    job_barrier(rank);
+    if (round % rank->count == rank->index) clock_nap(MILLISECOND);
+    CHECK_NCCL(ncclGroupStart());
+    CHECK_NCCL(ncclSend(buffer, bytes, ncclUint8, next, rank->comm, rank->stream));
+    CHECK_NCCL(ncclRecv(buffer, bytes, ncclUint8, previous, rank->comm, rank->stream));
+    CHECK_NCCL(ncclGroupEnd());
+    for (size_t at = 0; at < bytes; at++) EXPECT(buffer[at] == round + previous);
+  }
+}
+
 /* One rank groups what its peer calls one by one. */
 static void a_group_meets_single_calls(struct rank *rank) {
   struct dice dice = dice_for(rank, __func__);
@@ -243,6 +279,9 @@ const struct scenario group_scenarios[] = {
     SCENARIO(random_messages, 0),
     SCENARIO(messages_without_a_group, 3, .needs = NEEDS_OWN_THREADS),
     SCENARIO(send_then_all_reduce_meets_all_reduce_then_recv, 3),
+    SCENARIO(short_groups_wait_for_a_late_rank, 0, .needs = NEEDS_OWN_THREADS),
+    SCENARIO(a_send_reads_its_buffer_before_a_receive_fills_it, 2,
+             .needs = NEEDS_OWN_THREADS | NEEDS_CPUS | NEEDS_ONE_HOST),
     SCENARIO(a_group_meets_single_calls, 3, .needs = NEEDS_OWN_THREADS),
     SCENARIO(across_communicators, 3),
     SCENARIO(very_long, 2),

@@ -55,6 +55,23 @@ static void copies_of_any_shape(void **state __attribute__((unused))) {
     for (int shape = 0; shape < SHAPES_PER_LOOP; shape++) run_random_shape(type, FOLD_SUM, false);
 }
 
+/* The CPU's loops walk long moves in two places at once, and carry copies along. */
+static void long_moves_and_convoys(void **state __attribute__((unused))) {
+  for (ncclDataType_t type = 0; type < ncclNumTypes; type++)
+    for (uint32_t op = 0; op <= FOLD_OPS; op++)
+      for (uint32_t riders = 0; riders <= MOST_RIDERS; riders++) {
+        bool folds = op < FOLD_OPS;
+        struct trial trial = {.type = type, .op = op % FOLD_OPS, .only_cpu_loops = true, .riders = riders};
+        trial.flags = (folds ? WHOLE_FOLD : MOVE_OUTPUT) | (next_random() & MOVE_STREAM);
+        trial.sources = folds ? 2 + (next_random() % 4 == 0) : 1;
+        trial.targets = 1 + (next_random() % 4 == 0);
+        trial.count = next_random() % (next_random() % 4 ? 30000 : 5000) / format_of(type, false)->bytes;
+        trial.alignment = next_random() % ALIGNMENTS;
+        trial.in_place = next_random() % 3 == 0;
+        run_with_random_data(trial, false);
+      }
+}
+
 static void every_length(void **state __attribute__((unused))) {
   for (size_t count = 0; count < 800; count++)
     for (uint32_t folds = 0; folds <= 1; folds++)
@@ -94,7 +111,8 @@ static void nothing_is_read_outside_a_buffer(void **state __attribute__((unused)
 
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(folds_of_any_shape),
-                                     cmocka_unit_test(copies_of_any_shape), cmocka_unit_test(every_length),
+                                     cmocka_unit_test(copies_of_any_shape),
+                                     cmocka_unit_test(long_moves_and_convoys), cmocka_unit_test(every_length),
                                      cmocka_unit_test(nothing_is_read_outside_a_buffer)};
   trial_say_what_is_left_out();
   return cmocka_run_group_tests(tests, NULL, NULL);

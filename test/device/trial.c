@@ -128,10 +128,35 @@ static void compare_target(const struct stage *stage, uint32_t target, const cha
   }
 }
 
+/* A rider may stream only beside a streamed output, and at the same place in its line. */
+static void run_with_riders(const struct stage *stage, move_loop *loop, struct move move) {
+  struct convoy convoy = {move, stage->trial->riders, {{0}}};
+  size_t bytes = convoy.rider_count * stage->pitch;
+  uint8_t *given = aligned_alloc(MARGIN, bytes), *right = zeroed(2, bytes), *loads = right + bytes;
+  CHECK(given, "out of memory");
+  memset(given, 0, bytes);
+  for (size_t at = 0; at < bytes; at++) loads[at] = (uint8_t)(at % 251 + 1);
+  for (uint32_t i = 0; i < convoy.rider_count; i++) {
+    bool streams = next_random() % 2;
+    size_t shift = streams ? (uintptr_t)move.targets[move.target_count - 1] : next_random();
+    size_t from = i * stage->pitch + next_random() % 64, to = i * stage->pitch + MARGIN + shift % 64;
+    convoy.riders[i] = (struct rider){loads + from, given + to, streams};
+    memcpy(right + to, loads + from, move.bytes);
+  }
+  convoy.move.flags |= MOVE_CARRIES;
+  loop(&convoy.move);
+  assert_true(memcmp(given, right, bytes) == 0);
+  free(given);
+  free(right);
+}
+
 static void try_loop(const struct stage *stage, move_loop *loop, const char *name, const char *kind) {
   struct move move = move_of(stage);
   memcpy(stage->arena, stage->before, stage->bytes);
-  loop(&move);
+  if (stage->trial->riders)
+    run_with_riders(stage, loop, move);
+  else
+    loop(&move);
   for (uint32_t target = 0; target < move.target_count; target++) compare_target(stage, target, name, kind);
   if (memcmp(stage->arena, stage->after, stage->bytes) != 0)
     fail_msg("%s %s: a move of %u bytes wrote outside its targets", name, kind, move.bytes);

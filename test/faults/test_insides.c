@@ -40,12 +40,23 @@ static void sum_and_send(int round, int count) {
     for (int i = 0; i < count; i++) assert_int_equal(outputs[rank][i], 3 * round + 2 * i);
 }
 
-/* As if that many calls had been made and completed. */
+static struct link queue_to_peer(int rank, enum lane lane, bool sending) {
+  struct link link;
+  assert_int_equal(transport_queue(&comms[rank]->transport, 1 - rank, lane, sending, &link), ncclSuccess);
+  return link;
+}
+
+/* As if that many calls had been made and completed, and the senders had yet to read their credits. */
 static void set_all_counters(uint64_t count) {
   for (int rank = 0; rank < RANKS; rank++) {
     const struct engine_memory *memory = &comms[rank]->transport.memory;
-    for (uint32_t i = 0; i < memory->geometry.channels * memory->counter_count; i++)
-      memory->counters[i] = (struct counter){count, count};
+    assert_int_equal(memory->geometry.channels, 1);
+    for (uint32_t i = 0; i < memory->counter_count; i++) memory->counters[i].count = count;
+    for (enum lane lane = 0; lane < LANES; lane++) {
+      struct link link = queue_to_peer(rank, lane, true);
+      memory->counters[link.counter].credit = count - memory->geometry.depth;
+      *link.credit = count;
+    }
   }
 }
 
@@ -63,8 +74,7 @@ static void counters_pass_their_wrapping_points(void **state) {
 
 /* Rank 0's first message to rank 1, as rank 0's engine would announce it but for the arguments. */
 static ncclResult_t receive_forgery(struct signature signature, uint32_t bytes) {
-  struct link link;
-  assert_int_equal(transport_queue(&comms[0]->transport, 1, LANE_MESSAGE, true, &link), ncclSuccess);
+  struct link link = queue_to_peer(0, LANE_MESSAGE, true);
   link.headers->signature = signature;
   port_store_release(&link.headers->flag, slot_flag(0, bytes));
   memset(outputs, 0, sizeof outputs);
@@ -74,11 +84,25 @@ static ncclResult_t receive_forgery(struct signature signature, uint32_t bytes) 
   return result;
 }
 
-static void a_slot_with_a_wrong_length_is_refused(void **state) {
-  (void)state;
+static struct signature right_signature(void) {
   struct signature right = signature_with_bytes(signature_of(CALL_MESSAGE, 0, 0, 0, 0), 400);
   right.place |= UINT64_C(1) << 32;
-  assert_int_equal(receive_forgery(right, (1 << FLAG_LENGTH_BITS) - 1), ncclInvalidUsage);
+  return right;
+}
+
+static void a_slot_with_a_senseless_buffer_is_read_within_the_stock(void **state) {
+  (void)state;
+  struct link link = queue_to_peer(0, LANE_MESSAGE, true);
+  memset(link.payloads + (size_t)(MOST_STOCK_BUFFERS - 1) * comms[0]->transport.memory.geometry.slot_bytes, 1,
+         400);
+  link.headers->buffer = UINT32_MAX;
+  assert_int_equal(receive_forgery(right_signature(), 400), ncclSuccess);
+  assert_int_equal(outputs[1][99], 0x01010101);
+}
+
+static void a_slot_with_a_wrong_length_is_refused(void **state) {
+  (void)state;
+  assert_int_equal(receive_forgery(right_signature(), (1 << FLAG_LENGTH_BITS) - 1), ncclInvalidUsage);
   assert_occurs(ncclGetLastError(comms[1]), "a slot's length is wrong", 1);
 }
 
@@ -128,6 +152,7 @@ static void a_stopped_rank_is_asked_only_once(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       WITH_RANKS(counters_pass_their_wrapping_points),
+      WITH_RANKS(a_slot_with_a_senseless_buffer_is_read_within_the_stock),
       WITH_RANKS(a_slot_with_a_wrong_length_is_refused),
       WITH_RANKS(a_slot_with_a_senseless_signature_is_refused),
       WITH_RANKS(a_stopped_rank_is_asked_only_once),

@@ -11,7 +11,8 @@ void counters_set(ncclComm_t comm, const struct runtime *runtime, void *stream, 
   struct counter *counters = zeroed(total, sizeof *counters);
   runtime_download(runtime, counters, memory->counters, total * sizeof *counters, stream);
   for (size_t index = 0; index < total; index++)
-    if (index % memory->counter_count >= ENGINE_COUNTERS) counters[index] = (struct counter){count, count};
+    if (index % memory->counter_count >= ENGINE_COUNTERS)
+      counters[index] = (struct counter){.count = count, .credit = count};
   runtime_upload(runtime, memory->counters, counters, total * sizeof *counters, stream);
   free(counters);
 }

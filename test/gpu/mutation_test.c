@@ -81,6 +81,7 @@ static void each_barrier_is_needed(void **state) {
 static void each_acquire_and_release_of_a_slot_is_needed(void **state) {
   (void)state;
   assert_each_is_needed("engine_slots.h", "port_load_acquire(", "data race");
+  assert_each_is_needed("queue.h", "port_load_acquire(", "data race");
   assert_each_is_needed("engine_slots.h", "port_store_release(", "data race");
 }
 

@@ -150,6 +150,16 @@ static void strands_that_share_a_link_end(void **state) {
   expect_flaw(&victim, "share a link end");
 }
 
+static void an_order_that_holds_back_a_send(void **state) {
+  (void)state;
+  struct victim victim = victim_on_one_host(3, CALL_ALL_TO_ALL, SHAPE_DIRECT);
+  struct plan *plan = &victim.call.plans[0];
+  assert_int_equal(plan->script.ordered_steps, plan->step_count);
+  swap_steps(&plan->steps[0], &plan->steps[plan->step_count - 1]);
+  plan->script.opening_steps = 0;
+  expect_flaw(&victim, "a send is ordered after");
+}
+
 static void one_member_that_does_all_the_folds(void **state) {
   (void)state;
   struct victim victim = victim_on_one_host(8, CALL_REDUCE, SHAPE_DIRECT);
@@ -174,6 +184,7 @@ int main(void) {
       cmocka_unit_test(an_output_that_is_left_out),
       cmocka_unit_test(a_fold_that_can_overtake_a_send_in_place),
       cmocka_unit_test(strands_that_share_a_link_end),
+      cmocka_unit_test(an_order_that_holds_back_a_send),
       cmocka_unit_test(one_member_that_does_all_the_folds),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -69,6 +69,26 @@ static const char *check_strands(const struct call *call, uint32_t member, uint3
   return next == plan->step_count ? NULL : "the strands do not tile the steps";
 }
 
+/* The CPU's short path takes ordered steps as listed, and may wait at each. That must hold back no send that
+ * the engine would have made, and the engine must have a cursor for each strand when it takes over. */
+static const char *check_order(const struct plan *plan) {
+  const struct script *script = &plan->script;
+  if (!script->ordered_steps) return NULL;
+  if (script->ordered_steps != plan->step_count || script->strand_count > MOST_ORDERED_STRANDS || plan->parts)
+    return "the short path cannot take all of the ordered steps";
+  uint32_t first_wait = UINT32_MAX;
+  for (const struct strand *strand = plan->strands; strand < plan->strands + script->strand_count; strand++)
+    for (uint32_t index = strand->first_step; index < strand->end_step; index++) {
+      const struct step *step = &plan->steps[index];
+      if (index < script->opening_steps && (step_receives(step) || (step->flags & MOVE_FOLD)))
+        return "an opening step does more than copy the input";
+      if (step_sends(step) && first_wait < strand->first_step)
+        return "a send is ordered after another strand's receive";
+      if (step_receives(step) && index < first_wait) first_wait = index;
+    }
+  return NULL;
+}
+
 /* Of one slice of the block that the input and the output share in place. */
 struct readers {
   uint32_t count, first, last;
@@ -117,6 +137,7 @@ const char *check_form(const struct call *call, uint32_t member) {
   struct readers *slices = allocate(plan->script.slices, sizeof *slices);
   const char *found = check_links(call, member);
   if (!found) found = check_strands(call, member, users);
+  if (!found) found = check_order(plan);
   if (!found && call->kind != CALL_ALL_TO_ALL && call->kind != CALL_ALL_TO_ALL_V)
     found = check_in_place(call, member, slices);
   free(users);

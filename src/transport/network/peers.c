@@ -24,7 +24,7 @@ static struct link link_over(uint8_t *words, uint8_t *payloads, size_t header_by
   return (struct link){.headers = (struct slot_header *)words,
                        .payloads = payloads,
                        .credit = (uint64_t *)(words + header_bytes),
-                       .peer = peer};
+                       .peer = (uint16_t)peer};
 }
 
 /* The words that the proxy touches are always in host memory. */

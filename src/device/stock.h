@@ -1,0 +1,56 @@
+/* Between two CPU ranks, a lane's two links share one stock of payload buffers.
+ *
+ * Filling a buffer that the peer has just read would first take each line back from the peer's cache, which
+ * costs as much as the reading did. So a receiver keeps the buffer that it has emptied for its own next send,
+ * and gives the sender another. A line then crosses between the cores once for each use, not twice.
+ *
+ * Each rank starts with `depth` buffers and gets one back for each that it sends, no later than the credit.
+ * So a sender with a free slot has a buffer for it. */
+#ifndef TUTTI_DEVICE_STOCK_H
+#define TUTTI_DEVICE_STOCK_H
+
+#include "device/link.h"
+
+enum { MOST_STOCK_BUFFERS = 16 };
+
+/* One rank's view, with a bit for each buffer. All but `warm` flip it at each change of hands. */
+struct stock {
+  uint16_t traded; /* by this rank's own sends and receives */
+  uint16_t given;  /* to the peer, which reads it from the word after its credit */
+  uint16_t gotten; /* the peer's `given`, when last read */
+  uint16_t warm;   /* last read by this rank, whoever owns it */
+};
+
+#if PORT_STOCKS
+PORT_FN uint32_t stock_owned(const struct stock *stock, const struct link *link) {
+  return link->first_buffers ^ stock->traded ^ stock->gotten;
+}
+
+/* The buffer to fill next. Whatever a peer writes, its number is below `buffers`. */
+PORT_FN uint32_t stock_take(struct stock *stock, const struct link *link, uint32_t buffers) {
+  uint32_t owned = stock_owned(stock, link), warm = owned & stock->warm;
+  uint32_t choice = (warm ? warm : owned) | 1U << (buffers - 1);
+  uint32_t taken = choice & (0 - choice);
+  stock->warm &= (uint16_t)~taken;
+  stock->traded ^= (uint16_t)taken;
+  return (uint32_t)__builtin_ctz(taken);
+}
+
+/* Keeps an emptied buffer and gives a cold one for it. If there is none, the emptied one goes back. */
+PORT_FN void stock_trade(struct stock *stock, const struct link *link, uint32_t buffer, uint64_t *credit) {
+  uint32_t emptied = 1U << buffer, held = stock_owned(stock, link) | emptied;
+  stock->warm |= (uint16_t)emptied;
+  uint32_t cold = held & ~(uint32_t)stock->warm, gift = 0x80000000U >> __builtin_clz(cold ? cold : held);
+  stock->traded ^= (uint16_t)(emptied ^ gift);
+  stock->given ^= (uint16_t)gift;
+  /* The sender may see this before the credit, so it too must follow the reading of the buffers. */
+  port_store_release(credit + 1, stock->given);
+}
+
+/* After acquiring the credit. */
+PORT_FN void stock_collect(struct stock *stock, const uint64_t *credit) {
+  stock->gotten = (uint16_t)port_load_acquire(credit + 1);
+}
+#endif
+
+#endif

@@ -1,0 +1,199 @@
+/* The engine's pass, in the order that suits one core. Small transfers run as soon as they are found ready.
+ * Large ones are gathered, so that those which wait for another core's cache can carry copies along. */
+#include "base/util.h"
+#include "platform/cpu.h"
+#include "platform/cpu_copy.h"
+#include "platform/cpu_move.h"
+#include "platform/cpu_queue.h"
+
+enum { SHORT_RUN_BYTES = 2048 };
+
+/* Describing such a run as a move would take longer than copying it. A target may be the source itself. */
+PORT_FN void copy_short_run(const struct move *move, struct span span) {
+  const uint8_t *from = span_source(move, span, 0);
+  for (uint32_t i = 0; i < move->target_count; i++) {
+    if (span.bytes <= INLINE_BYTES)
+      cpu_copy_inline(span_target(move, span, i), from, span.bytes);
+    else
+      memmove(span_target(move, span, i), from, span.bytes);
+  }
+}
+
+/* The CPU takes contiguous moves, so a span of a strided one becomes a move of its own. */
+static NOINLINE void move_span(const struct move *move, struct span span) {
+  if (span.bytes <= SHORT_RUN_BYTES && !(move->flags & MOVE_FOLD) && !move->bias) {
+    copy_short_run(move, span);
+    return;
+  }
+  struct move part = *move;
+  for (uint32_t i = 0; i < move->source_count; i++) part.sources[i] = span_source(move, span, i);
+  for (uint32_t i = 0; i < move->target_count; i++) part.targets[i] = span_target(move, span, i);
+  if (move->bias) part.bias += span.output_at;
+  part.bytes = span.bytes;
+  cpu_move(&part);
+}
+
+PORT_FN void fold_span(const struct move *move, struct span span) {
+  if (span.bytes == move->bytes && !(span.at | span.input_at | span.output_at))
+    cpu_move(move);
+  else
+    move_span(move, span);
+}
+
+#define ENGINE_STRIDES 1
+#include "device/engine.h"
+
+enum {
+  MOST_GATHERED = 16,
+  LEAST_GATHERED_BYTES = 4096,
+  EAGER_ROUNDS = 2,    /* whose sends never wait, so that each side has the other's to read */
+  PATIENT_PASSES = 512 /* for which later sends wait for a ride */
+};
+
+struct pass {
+  struct engine *engine;
+  struct pace *pace;
+  bool moved;
+  bool expects; /* a transfer that could lead a convoy is blocked */
+  uint32_t count;
+  struct transfer transfers[MOST_GATHERED];
+  uint32_t cursors[MOST_GATHERED];
+};
+
+#define FOR_BITS(bit, mask)                                                                                  \
+  for (uint32_t rest_##bit = (mask), bit; rest_##bit && ((bit) = (uint32_t)__builtin_ctz(rest_##bit), true); \
+       rest_##bit &= rest_##bit - 1)
+
+static uint32_t sends_of(const struct transfer *transfer) {
+  return transfer->step ? step_sends(transfer->step) : 0;
+}
+
+static struct queue_end target_end(const struct pass *pass, const struct transfer *transfer,
+                                   uint32_t target) {
+  const struct step *step = transfer->step;
+  return engine_end(pass->engine, transfer->links + step->ends[step->source_count + target]);
+}
+
+static void add_hints(const struct pass *pass, struct transfer *transfer) {
+  if (pass->pace->one_way) transfer->move.flags |= MOVE_ONE_WAY;
+  for (uint32_t i = 0; i < sends_of(transfer); i++)
+    if (queue_is_cold(target_end(pass, transfer, i), pass->pace->networked))
+      transfer->move.flags |= MOVE_COLD;
+}
+
+static void begin(struct pass *pass, uint32_t index) {
+  struct transfer *transfer = &pass->transfers[index];
+  const struct step *step = transfer->step;
+  pass->moved = true;
+  for (uint32_t i = 0; i < sends_of(transfer); i++)
+    transfer->move.targets[i] = queue_take_payload(target_end(pass, transfer, i), transfer->move.bytes);
+  for (uint32_t i = 0; step && i < step->source_count; i++)
+    if (step->ends[i] != USER_BUFFER)
+      port_prefetch_to_write(engine_end(pass->engine, transfer->links + step->ends[i]).credit);
+}
+
+static void finish(const struct pass *pass, uint32_t index) {
+  struct engine *engine = pass->engine;
+  const struct transfer *transfer = &pass->transfers[index];
+  struct cursor *cursor = &engine->cursors[pass->cursors[index]];
+  transfer_finish(engine, transfer, cursor);
+  for (uint32_t i = 0; i < sends_of(transfer); i++) queue_look_ahead(target_end(pass, transfer, i));
+  if (cursor->state == CURSOR_ENDED) engine_retire(engine, pass->cursors[index]);
+}
+
+static void run_alone(struct pass *pass, uint32_t index) {
+  const struct transfer *transfer = &pass->transfers[index];
+  begin(pass, index);
+  if (transfer->step && transfer->move.target_count) transfer_run(transfer);
+  finish(pass, index);
+}
+
+static bool may_join_convoy(const struct transfer *transfer) {
+  const struct move *move = &transfer->move;
+  return transfer->step && move->bytes >= LEAST_GATHERED_BYTES && move->target_count &&
+         !(move->flags & MOVE_COLD) && !move->bias && !transfer->strided;
+}
+
+/* As where a program sends from a buffer and receives into the same. */
+static bool overwrites_input(const struct move *move, const struct move *other) {
+  if (!(move->flags & MOVE_OUTPUT) || other->input == MAX_SOURCES) return false;
+  uintptr_t output = (uintptr_t)move->targets[move->target_count - 1],
+            input = (uintptr_t)other->sources[other->input];
+  return output < input + other->bytes && input < output + move->bytes;
+}
+
+/* Takes the leader and whatever runs with it out of `left`. */
+static void run_convoy(struct pass *pass, uint32_t leader, uint32_t *left) {
+  uint32_t members = 1U << leader;
+  *left &= ~members;
+  FOR_BITS (other, *left) {
+    if (!overwrites_input(&pass->transfers[leader].move, &pass->transfers[other].move)) continue;
+    run_alone(pass, other);
+    *left &= ~(1U << other);
+  }
+  begin(pass, leader);
+  struct convoy convoy = {.move = pass->transfers[leader].move};
+  FOR_BITS (other, *left) {
+    if (!convoy_accepts(&convoy, &pass->transfers[other].move)) continue;
+    begin(pass, other);
+    convoy_add(&convoy, &pass->transfers[other].move);
+    members |= 1U << other;
+  }
+  convoy_run(&convoy);
+  FOR_BITS (member, members) finish(pass, member);
+  *left &= ~members;
+}
+
+/* A rank that ran ahead with its sends would have none left for its last receives to carry, and its peer
+ * would do the same in the next call. A short wait brings the two into step. */
+static bool awaits_ride(const struct pass *pass, uint32_t index) {
+  const struct cursor *cursor = &pass->engine->cursors[pass->cursors[index]];
+  const struct op *op = cursor->run.op;
+  return pass->expects && pass->pace->waited < PATIENT_PASSES && !pass->pace->crowded &&
+         cursor->round_at >= EAGER_ROUNDS * op->chunk_bytes * cursor->run.script->slices * op->channels;
+}
+
+static void run_gathered(struct pass *pass) {
+  uint32_t left = (1U << pass->count) - 1;
+  for (uint32_t leader = 0; leader < pass->count; leader++) {
+    if (!(left >> leader & 1) || !step_receives(pass->transfers[leader].step)) continue;
+    run_convoy(pass, leader, &left);
+    pass->pace->waited = 0;
+  }
+  FOR_BITS (index, left)
+    if (!awaits_ride(pass, index)) run_alone(pass, index);
+  if (!pass->moved) pass->pace->waited++;
+  pass->count = 0;
+}
+
+static void try_cursor(struct pass *pass, uint32_t index, bool review) {
+  struct engine *engine = pass->engine;
+  struct transfer *transfer = &pass->transfers[pass->count];
+  transfer_describe(transfer, &engine->cursors[index]);
+  transfer_probe(engine, transfer, &engine->cursors[index], review);
+  if (transfer->blocked) {
+    pass->expects |= may_join_convoy(transfer) && step_receives(transfer->step);
+    return;
+  }
+  pass->cursors[pass->count] = index;
+  add_hints(pass, transfer);
+  if (!may_join_convoy(transfer))
+    run_alone(pass, pass->count);
+  else if (++pass->count == MOST_GATHERED)
+    run_gathered(pass);
+}
+
+bool cpu_pass(struct engine *engine, struct pace *pace, bool review) {
+  struct pass pass;
+  pass.engine = engine;
+  pass.pace = pace;
+  pass.expects = false;
+  pass.count = 0;
+  if (review) engine_look_for_stop(engine);
+  pass.moved = engine->exchanging && !engine->stopped && engine_try(engine, true, 0, 1, review);
+  for (uint32_t index = 0; !engine->stopped && index < engine->cursor_count; index++)
+    try_cursor(&pass, index, review);
+  if (pass.count) run_gathered(&pass);
+  if (pass.moved || review) engine_note_stall(engine, !pass.moved && !engine->stopped);
+  return pass.moved;
+}
