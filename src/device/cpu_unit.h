@@ -112,13 +112,14 @@ PORT_FN size_t move_cells(struct loop loop, size_t at, size_t end) {
   /* A byte widens to four accumulators, and more cells would not fit in registers. */
   size_t count = loop.folds && type_bytes(loop.fold.type) == 1 ? (UNIT_UNROLL + 1) / 2 : UNIT_UNROLL;
   size_t step = count * CELL_BYTES;
+  size_t claim_end = port_claims_lines() ? end : 0;
   while (end - at >= step) {
     bool twofold = end - at >= (size_t)3 * PAGE_BYTES && has_few_buffers(loop);
     size_t jump = twofold ? ((end - at - PAGE_BYTES) / 2 & ~(size_t)(PAGE_BYTES - 1)) + PAGE_BYTES / 2 : step;
     size_t two_jumps = twofold ? step : 2 * step, left = twofold ? 2 * jump / step : (end - at) / step;
     size_t next = at + left * step;
     for (; left; left--, at += jump, jump = two_jumps - jump) {
-      if (at + CLAIM_AHEAD_BYTES + step <= end) claim_stretch(loop, at + CLAIM_AHEAD_BYTES, step);
+      if (at + CLAIM_AHEAD_BYTES + step <= claim_end) claim_stretch(loop, at + CLAIM_AHEAD_BYTES, step);
       move_stretch(loop, (struct stretch){at, count, CELL_BYTES});
     }
     at = next;

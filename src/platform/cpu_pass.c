@@ -144,17 +144,40 @@ static void run_convoy(struct pass *pass, uint32_t leader, uint32_t *left) {
   *left &= ~members;
 }
 
+static uint64_t round_bytes(const struct cursor *cursor) {
+  const struct op *op = cursor->run.op;
+  return (uint64_t)op->chunk_bytes * cursor->run.script->slices * op->channels;
+}
+
+static const struct cursor *cursor_of(const struct pass *pass, uint32_t index) {
+  return &pass->engine->cursors[pass->cursors[index]];
+}
+
+static bool is_eager(const struct cursor *cursor) {
+  return cursor->round_at < EAGER_ROUNDS * round_bytes(cursor);
+}
+
+/* Two ranks that are only one chunk apart wait for each other's flag after every chunk. */
+static bool builds_lead(const struct pass *pass, uint32_t index) {
+  const struct cursor *cursor = cursor_of(pass, index);
+  return !step_receives(pass->transfers[index].step) && is_eager(cursor) &&
+         cursor->run.op->bytes >= round_bytes(cursor) * 2 * EAGER_ROUNDS;
+}
+
 /* A rank that ran ahead with its sends would have none left for its last receives to carry, and its peer
  * would do the same in the next call. A short wait brings the two into step. */
 static bool awaits_ride(const struct pass *pass, uint32_t index) {
-  const struct cursor *cursor = &pass->engine->cursors[pass->cursors[index]];
-  const struct op *op = cursor->run.op;
   return pass->expects && pass->pace->waited < PATIENT_PASSES && !pass->pace->crowded &&
-         cursor->round_at >= EAGER_ROUNDS * op->chunk_bytes * cursor->run.script->slices * op->channels;
+         !is_eager(cursor_of(pass, index));
 }
 
 static void run_gathered(struct pass *pass) {
-  uint32_t left = (1U << pass->count) - 1;
+  uint32_t all = (1U << pass->count) - 1, left = all;
+  FOR_BITS (index, all) {
+    if (!builds_lead(pass, index)) continue;
+    run_alone(pass, index);
+    left = 0;
+  }
   for (uint32_t leader = 0; leader < pass->count; leader++) {
     if (!(left >> leader & 1) || !step_receives(pass->transfers[leader].step)) continue;
     run_convoy(pass, leader, &left);

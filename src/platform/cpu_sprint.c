@@ -42,24 +42,34 @@ PORT_FN struct queue_end end_of(struct sprint sprint, struct running run, const 
 
 PORT_FN void post(struct notice notice) { port_store_release(notice.word, notice.value); }
 
-/* The header is fetched as if to write it: that takes it from the sender in one exchange, not two. */
-PORT_FN bool await_filled(struct sprint sprint, struct queue_end end, struct running run, uint32_t bytes) {
-  const struct slot_header *header = queue_header(end);
-  uint64_t flag = slot_flag(end.sequence, bytes);
-  port_prefetch_to_write(end.credit);
-  for (uint32_t polls = sprint.polls;; port_pause()) {
-    port_prefetch_to_write(header);
-    if (port_load_acquire(&header->flag) == flag) return signature_equal(header->signature, run.signature);
-    if (!polls--) return false;
-  }
-}
-
 /* The loops claim their lines ahead (cpu_unit.h), which leaves out the first. */
 PORT_FN const uint8_t *claim_payload(struct queue_end end, uint32_t bytes) {
   const uint8_t *payload = queue_filled_payload(end, bytes);
   for (uint32_t at = 0; bytes > INLINE_BYTES && at < MIN(bytes, CLAIMED_BYTES); at += CACHE_LINE_BYTES)
     port_prefetch_to_write(payload + at);
   return payload;
+}
+
+/* Ranks that answer each other use two buffers of their stock in turn (stock.h). So the payload is likely to
+ * be where the last but one was, and can cross together with its header. */
+PORT_FN void guess_payload(struct queue_end end, uint32_t bytes) {
+  if (!queue_uses_stock(end, bytes)) return;
+  port_prefetch_to_write(queue_header(end));
+  end.slot = slot_index(end.geometry, 0, end.sequence - 2);
+  claim_payload(end, bytes);
+}
+
+/* The header is fetched as if to write it: that takes it from the sender in one exchange, not two. */
+PORT_FN bool await_filled(struct sprint sprint, struct queue_end end, struct running run, uint32_t bytes) {
+  const struct slot_header *header = queue_header(end);
+  uint64_t flag = slot_flag(end.sequence, bytes);
+  guess_payload(end, bytes);
+  port_prefetch_to_write(end.credit);
+  for (uint32_t polls = sprint.polls;; port_pause()) {
+    port_prefetch_to_write(header);
+    if (port_load_acquire(&header->flag) == flag) return signature_equal(header->signature, run.signature);
+    if (!polls--) return false;
+  }
 }
 
 PORT_FN bool await_room(struct sprint sprint, struct queue_end end) {
