@@ -103,11 +103,11 @@ PORT_FN void claim_stretch(struct loop loop, size_t at, size_t bytes) {
 
 /* Whether the processor could still follow all of the loop's buffers if each were walked in two places. */
 PORT_FN bool has_few_buffers(struct loop loop) {
-  return loop.source_count + loop.other_count + 1 + 2 * loop.rider_count <= (loop.streams ? 5U : 6U);
+  return loop.source_count + loop.other_count + 1 + 2 * loop.rider_count <= 5;
 }
 
 /* Returns where it stopped. A long move takes turns between two places, so that the processor fetches ahead
- * in both. They lie an odd number of half pages apart, to fall into different cache sets. */
+ * in both. They lie at different places in their pages, to fall into different cache sets. */
 PORT_FN size_t move_cells(struct loop loop, size_t at, size_t end) {
   /* A byte widens to four accumulators, and more cells would not fit in registers. */
   size_t count = loop.folds && type_bytes(loop.fold.type) == 1 ? (UNIT_UNROLL + 1) / 2 : UNIT_UNROLL;
@@ -115,7 +115,8 @@ PORT_FN size_t move_cells(struct loop loop, size_t at, size_t end) {
   size_t claim_end = port_claims_lines() ? end : 0;
   while (end - at >= step) {
     bool twofold = end - at >= (size_t)3 * PAGE_BYTES && has_few_buffers(loop);
-    size_t jump = twofold ? ((end - at - PAGE_BYTES) / 2 & ~(size_t)(PAGE_BYTES - 1)) + PAGE_BYTES / 2 : step;
+    size_t jump =
+        twofold ? ((end - at - PAGE_BYTES / 2) / 2 & ~(size_t)(PAGE_BYTES - 1)) + PAGE_BYTES / 4 : step;
     size_t two_jumps = twofold ? step : 2 * step, left = twofold ? 2 * jump / step : (end - at) / step;
     size_t next = at + left * step;
     for (; left; left--, at += jump, jump = two_jumps - jump) {

@@ -88,7 +88,7 @@ PORT_FN uint32_t probe_source(struct queue_end end, struct transfer *transfer, u
 /* Taking from a stock cannot be undone, so a port that has stocks waits with it until it is sure to move. */
 PORT_FN uint32_t probe_target(struct queue_end end, struct transfer *transfer, uint32_t target) {
   if (!queue_has_room(end, end.geometry->depth)) return LINK_WAITING;
-  if (!PORT_STOCKS) transfer->move.targets[target] = queue_take_payload(end, transfer->move.bytes);
+  if (!PORT_STOCKS) transfer->move.targets[target] = queue_take_payload(end, NULL, transfer->move.bytes);
   return LINK_READY;
 }
 

@@ -33,13 +33,17 @@ struct signature {
   uint64_t call, place;
 };
 
+struct stock_place {
+  uint16_t buffer, shift;
+};
+
 struct slot_header {
   uint64_t flag;
   struct signature signature;
   uint64_t scalar; /* the sender's, for PreMulSum */
   union {
     uint8_t payload[INLINE_BYTES]; /* a payload that fits travels in its flag's cache line */
-    uint32_t buffer;               /* where a longer one lies, if the link has a stock */
+    struct stock_place place;      /* where a longer one lies, if the link has a stock */
   };
   uint8_t spacing[WORD_SPACING - 64];
 };

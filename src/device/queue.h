@@ -29,6 +29,10 @@ PORT_FN bool queue_uses_stock(struct queue_end end, uint32_t bytes) {
   return PORT_STOCKS && bytes > INLINE_BYTES && end.link->first_buffers;
 }
 
+PORT_FN uint8_t *queue_stock_payload(struct queue_end end, uint32_t buffer, uintptr_t shift) {
+  return end.link->payloads + (size_t)buffer * stock_buffer_bytes(end.geometry) + shift % STOCK_SHIFTS;
+}
+
 /* A store that the other end waits for. The caller releases it, after the move. */
 struct notice {
   uint64_t *word, value;
@@ -38,13 +42,13 @@ struct notice {
 
 /* Within the stock, whatever the peer wrote. */
 PORT_FN uint32_t queue_buffer(struct queue_end end) {
-  return queue_header(end)->buffer & (2 * end.geometry->depth - 1);
+  return queue_header(end)->place.buffer & (2 * end.geometry->depth - 1);
 }
 
 /* Once the flag has been acquired. */
 PORT_FN const uint8_t *queue_filled_payload(struct queue_end end, uint32_t bytes) {
-  return slot_payload(end.link, end.geometry, queue_uses_stock(end, bytes) ? queue_buffer(end) : end.slot,
-                      bytes);
+  if (!queue_uses_stock(end, bytes)) return slot_payload(end.link, end.geometry, end.slot, bytes);
+  return queue_stock_payload(end, queue_buffer(end), queue_header(end)->place.shift);
 }
 
 PORT_FN struct notice queue_hand_back(struct queue_end end, uint32_t bytes) {
@@ -78,13 +82,17 @@ PORT_FN bool queue_has_room(struct queue_end end, uint32_t limit) {
   return true;
 }
 
-/* Where the payload goes. With a stock this takes a buffer, so the slot must then be handed over. */
-PORT_FN uint8_t *queue_take_payload(struct queue_end end, uint32_t bytes) {
-  size_t place = end.slot;
+/* Where the payload goes that is made from `source`. With a stock this takes a buffer, so the slot must then
+ * be handed over. */
+PORT_FN uint8_t *queue_take_payload(struct queue_end end, const uint8_t *source, uint32_t bytes) {
 #if PORT_STOCKS
-  if (queue_uses_stock(end, bytes)) place = stock_take(queue_stock(end), end.link, 2 * end.geometry->depth);
+  if (queue_uses_stock(end, bytes))
+    return queue_stock_payload(end, stock_take(queue_stock(end), end.link, 2 * end.geometry->depth),
+                               bytes >= LEAST_SHIFTED_BYTES ? (uintptr_t)source : 0);
+#else
+  (void)source;
 #endif
-  return slot_payload(end.link, end.geometry, place, bytes);
+  return slot_payload(end.link, end.geometry, end.slot, bytes);
 }
 
 PORT_FN struct notice queue_hand_over(struct queue_end end, struct signature signature, uint64_t scalar,
@@ -92,8 +100,11 @@ PORT_FN struct notice queue_hand_over(struct queue_end end, struct signature sig
   struct slot_header *header = queue_header(end);
   header->signature = signature;
   header->scalar = scalar;
-  if (queue_uses_stock(end, bytes))
-    header->buffer = (uint32_t)(payload - end.link->payloads) / end.geometry->slot_bytes;
+  if (queue_uses_stock(end, bytes)) {
+    uint32_t at = (uint32_t)(payload - end.link->payloads);
+    header->place.buffer = (uint16_t)(at / stock_buffer_bytes(end.geometry));
+    header->place.shift = at % STOCK_SHIFTS;
+  }
   end.counter->count = end.sequence + 1;
   struct notice notice = {&header->flag, slot_flag(end.sequence, bytes)};
   return notice;

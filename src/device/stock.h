@@ -13,6 +13,14 @@
 
 enum { MOST_STOCK_BUFFERS = 16 };
 
+/* A long payload starts at the same place in a cache line as the user's buffer, so that one loop can be
+ * aligned to both. Each buffer has room for that. */
+enum { STOCK_SHIFTS = 64, LEAST_SHIFTED_BYTES = 4096 };
+
+PORT_FN uint32_t stock_buffer_bytes(const struct geometry *geometry) {
+  return geometry->slot_bytes + STOCK_SHIFTS;
+}
+
 /* One rank's view, with a bit for each buffer. All but `warm` flip it at each change of hands. */
 struct stock {
   uint16_t traded; /* by this rank's own sends and receives */

@@ -86,7 +86,8 @@ static void begin(struct pass *pass, uint32_t index) {
   const struct step *step = transfer->step;
   pass->moved = true;
   for (uint32_t i = 0; i < sends_of(transfer); i++)
-    transfer->move.targets[i] = queue_take_payload(target_end(pass, transfer, i), transfer->move.bytes);
+    transfer->move.targets[i] =
+        queue_take_payload(target_end(pass, transfer, i), transfer->move.sources[0], transfer->move.bytes);
   for (uint32_t i = 0; step && i < step->source_count; i++)
     if (step->ends[i] != USER_BUFFER)
       port_prefetch_to_write(engine_end(pass->engine, transfer->links + step->ends[i]).credit);
@@ -96,6 +97,12 @@ static void finish(const struct pass *pass, uint32_t index) {
   struct engine *engine = pass->engine;
   const struct transfer *transfer = &pass->transfers[index];
   struct cursor *cursor = &engine->cursors[pass->cursors[index]];
+  for (uint32_t i = 0; transfer->step && i < transfer->step->source_count; i++)
+    if (transfer->step->ends[i] != USER_BUFFER) {
+      struct queue_end end = engine_end(pass->engine, transfer->links + transfer->step->ends[i]);
+      end.slot = slot_index(end.geometry, pass->engine->channel, end.sequence + 1);
+      __builtin_prefetch(queue_header(end));
+    }
   transfer_finish(engine, transfer, cursor);
   for (uint32_t i = 0; i < sends_of(transfer); i++) queue_look_ahead(target_end(pass, transfer, i));
   if (cursor->state == CURSOR_ENDED) engine_retire(engine, pass->cursors[index]);
@@ -160,15 +167,15 @@ static bool is_eager(const struct cursor *cursor) {
 /* Two ranks that are only one chunk apart wait for each other's flag after every chunk. */
 static bool builds_lead(const struct pass *pass, uint32_t index) {
   const struct cursor *cursor = cursor_of(pass, index);
-  return !step_receives(pass->transfers[index].step) && is_eager(cursor) &&
-         cursor->run.op->bytes >= round_bytes(cursor) * 2 * EAGER_ROUNDS;
+  return sends_of(&pass->transfers[index]) && !step_receives(pass->transfers[index].step) &&
+         is_eager(cursor) && cursor->run.op->bytes >= round_bytes(cursor) * 2 * EAGER_ROUNDS;
 }
 
 /* A rank that ran ahead with its sends would have none left for its last receives to carry, and its peer
  * would do the same in the next call. A short wait brings the two into step. */
 static bool awaits_ride(const struct pass *pass, uint32_t index) {
   return pass->expects && pass->pace->waited < PATIENT_PASSES && !pass->pace->crowded &&
-         !is_eager(cursor_of(pass, index));
+         (!is_eager(cursor_of(pass, index)) || !sends_of(&pass->transfers[index]));
 }
 
 static void run_gathered(struct pass *pass) {

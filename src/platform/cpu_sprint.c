@@ -97,7 +97,7 @@ PORT_FN bool try_opening(struct sprint sprint, struct running run, const struct 
     struct queue_end end = end_of(sprint, run, step, 1 + i);
     if (!await_room(sprint, end)) return false;
     bool cold = chunk.bytes >= LEAST_COLD_BYTES && queue_is_cold(end, false);
-    uint8_t *payload = queue_take_payload(end, chunk.bytes);
+    uint8_t *payload = queue_take_payload(end, chunk.input, chunk.bytes);
     if (cold)
       cpu_copy_to_cold_slot(payload, chunk.input, chunk.bytes);
     else
@@ -144,7 +144,7 @@ PORT_FN bool try_move(struct sprint sprint, struct running run, const struct ste
   for (uint32_t i = 0; i < sends; i++) {
     struct queue_end end = end_of(sprint, run, step, sources + i);
     if (queue_is_cold(end, false)) move.flags |= MOVE_COLD;
-    move.targets[i] = queue_take_payload(end, chunk.bytes);
+    move.targets[i] = queue_take_payload(end, move.sources[0], chunk.bytes);
   }
   (relays ? cpu_move : sprint.cpu->loops->fold[run.op->type][run.op->fold_op])(&move);
   for (uint32_t i = 0; i < sends; i++)

@@ -25,8 +25,9 @@ static size_t words_at(struct geometry geometry, uint32_t lane) {
 /* Most large buffers start near a page's start. Slots do not, as CPUs copy slowly between two such places. */
 static size_t payloads_at(const struct neighbours *neighbours, uint32_t lane) {
   struct geometry geometry = neighbours->geometry;
-  size_t buffers = (size_t)geometry.channels * geometry.depth * (neighbours->stocks ? 2 : 1);
-  return round_up(words_at(geometry, LANES), 4 * KIB) + 2 * KIB + lane * buffers * geometry.slot_bytes;
+  size_t lane_bytes = (size_t)geometry.channels * geometry.depth *
+                      (neighbours->stocks ? 2 * stock_buffer_bytes(&geometry) : geometry.slot_bytes);
+  return round_up(words_at(geometry, LANES), 4 * KIB) + 2 * KIB + lane * round_up(lane_bytes, 4 * KIB);
 }
 
 static size_t inbox_bytes(const struct neighbours *neighbours) {

@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { DEPTH = MOST_STOCK_BUFFERS / 2, SLOT_BYTES = 128, TURNS = 200000 };
+enum { DEPTH = MOST_STOCK_BUFFERS / 2, SLOT_BYTES = LEAST_SHIFTED_BYTES, TURNS = 200000 };
 
 static const struct geometry geometry = {1, DEPTH, SLOT_BYTES, 0};
 
@@ -20,7 +20,7 @@ struct side {
 };
 
 static struct side sides[2];
-static uint8_t payloads[MOST_STOCK_BUFFERS][SLOT_BYTES];
+static uint8_t payloads[MOST_STOCK_BUFFERS][SLOT_BYTES + STOCK_SHIFTS];
 static bool in_use[MOST_STOCK_BUFFERS];
 
 static int connect_sides(void **state) {
@@ -41,7 +41,7 @@ static struct queue_end end_of(struct side *side, bool sending) {
   return queue_end_of(&side->links[sending], &geometry, side->counters, 0);
 }
 
-static size_t buffer_of(const uint8_t *payload) { return (size_t)(payload - payloads[0]) / SLOT_BYTES; }
+static size_t buffer_of(const uint8_t *payload) { return (size_t)(payload - payloads[0]) / sizeof *payloads; }
 
 static void go_on_sending(struct side *side, uint32_t bytes) {
   struct queue_end end = end_of(side, true);
@@ -51,7 +51,7 @@ static void go_on_sending(struct side *side, uint32_t bytes) {
     *notice.word = notice.value;
     side->filling = NULL;
   } else if (queue_has_room(end, DEPTH)) {
-    side->filling = queue_take_payload(end, bytes);
+    side->filling = queue_take_payload(end, payloads[0] + rand() % 200, bytes);
     side->filling_bytes = bytes;
     memset(side->filling, (uint8_t)end.sequence, bytes);
     if (bytes <= INLINE_BYTES) return;
@@ -68,6 +68,7 @@ static void go_on_receiving(struct side *side) {
     side->credit_due.word = NULL;
   } else if (flag_announces(flag, end.sequence)) {
     const uint8_t *payload = queue_filled_payload(end, flag_bytes(flag));
+    assert_int_equal(payload[0], (uint8_t)end.sequence);
     assert_int_equal(payload[flag_bytes(flag) - 1], (uint8_t)end.sequence);
     if (flag_bytes(flag) > INLINE_BYTES) in_use[buffer_of(payload)] = false;
     side->credit_due = queue_hand_back(end, flag_bytes(flag));
@@ -96,7 +97,7 @@ static void an_answer_goes_into_the_buffer_just_read(void **state) {
   for (int turn = 0; turn < 100; turn++) {
     struct side *sender = &sides[turn % 2];
     go_on_sending(sender, SLOT_BYTES);
-    if (asked) assert_ptr_equal(sender->filling, asked);
+    if (asked) assert_int_equal(buffer_of(sender->filling), buffer_of(asked));
     asked = sender->filling;
     go_on_sending(sender, SLOT_BYTES);
     queue_look_ahead(end_of(sender, true));
@@ -110,7 +111,7 @@ static void nonsense_from_the_peer_names_no_buffer_outside(void **state) {
     struct queue_end end = end_of(sides, true);
     sides->credit[1] = turn % 2 ? (uint64_t)rand() : sides->links->first_buffers ^ queue_stock(end)->traded;
     queue_read_credit(end);
-    assert_true(buffer_of(queue_take_payload(end, SLOT_BYTES)) < MOST_STOCK_BUFFERS);
+    assert_true(buffer_of(queue_take_payload(end, NULL, SLOT_BYTES)) < MOST_STOCK_BUFFERS);
   }
 }
 

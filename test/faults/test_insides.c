@@ -93,9 +93,9 @@ static struct signature right_signature(void) {
 static void a_slot_with_a_senseless_buffer_is_read_within_the_stock(void **state) {
   (void)state;
   struct link link = queue_to_peer(0, LANE_MESSAGE, true);
-  memset(link.payloads + (size_t)(MOST_STOCK_BUFFERS - 1) * comms[0]->transport.memory.geometry.slot_bytes, 1,
-         400);
-  link.headers->buffer = UINT32_MAX;
+  size_t last = (size_t)(MOST_STOCK_BUFFERS - 1) * stock_buffer_bytes(&comms[0]->transport.memory.geometry);
+  memset(link.payloads + last + STOCK_SHIFTS - 1, 1, 400);
+  link.headers->place = (struct stock_place){UINT16_MAX, UINT16_MAX};
   assert_int_equal(receive_forgery(right_signature(), 400), ncclSuccess);
   assert_int_equal(outputs[1][99], 0x01010101);
 }
