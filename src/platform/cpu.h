@@ -4,6 +4,7 @@
 
 #include "device/engine_state.h"
 #include "device/loops.h"
+#include "platform/cpu_restraint.h"
 #include "platform/platform.h"
 
 struct mapping {
@@ -27,7 +28,7 @@ struct cpu_device {
   const struct loops *loops;
   struct pace pace;
   uint32_t polls; /* how often a step of the short cut looks again before it gives way */
-  bool asked;     /* the last short cut only sent, so the next may be waiting for the answer */
+  struct restraint restraint;
 };
 
 ncclResult_t cpu_reserve(struct batch *batch);

@@ -8,10 +8,10 @@
 #include "platform/cpu_move.h"
 #include "platform/cpu_queue.h"
 
-enum { PASSES = 64, CLAIMED_BYTES = 1024, PAUSES_FOR_ANSWER = 3 };
+enum { PASSES = 64, CLAIMED_BYTES = 1024 };
 
 struct sprint {
-  const struct cpu_device *cpu;
+  struct cpu_device *cpu;
   struct counter *counters;
   const struct geometry *geometry;
   bool tiny;      /* each op is; a constant, so that the other cases vanish */
@@ -68,6 +68,7 @@ PORT_FN bool await_filled(struct sprint sprint, struct queue_end end, struct run
   for (uint32_t polls = sprint.polls;; port_pause()) {
     port_prefetch_to_write(header);
     if (port_load_acquire(&header->flag) == flag) return signature_equal(header->signature, run.signature);
+    sprint.cpu->restraint.too_early = true;
     if (!polls--) return false;
   }
 }
@@ -154,7 +155,7 @@ PORT_FN bool try_move(struct sprint sprint, struct running run, const struct ste
   return true;
 }
 
-static NOINLINE bool try_any_step(const struct cpu_device *cpu, uint32_t polls, const struct op *op,
+static NOINLINE bool try_any_step(struct cpu_device *cpu, uint32_t polls, const struct op *op,
                                   struct signature signature, const struct step *step) {
   struct sprint sprint = {cpu, cpu->engines->counters, &cpu->engines->geometry, false, polls};
   struct running run = {op, (const struct script *)op->script, signature, op->scalar};
@@ -191,26 +192,24 @@ PORT_FN bool go_on(struct sprint sprint, struct sprinter *sprinter) {
 }
 
 PORT_FN struct sprint sprint_of(const struct batch *batch, bool tiny) {
-  const struct cpu_device *cpu = (const struct cpu_device *)batch->device;
+  struct cpu_device *cpu = (struct cpu_device *)batch->device;
   return (struct sprint){cpu, batch->program.memory.counters, &batch->program.memory.geometry, tiny,
                          cpu->polls};
 }
 
-/* A look that comes too early takes the header from a peer that is about to write it, and both lose time. So
- * none overtakes the sends, and the answer to the previous call's send gets time to start. */
-PORT_FN void hold_back(struct batch *batch, bool sent, bool waits) {
-  struct cpu_device *cpu = (struct cpu_device *)batch->device;
-  if (waits) {
-    port_hold_loads();
-    for (uint32_t i = 0; !sent && cpu->asked && i < PAUSES_FOR_ANSWER; i++) port_pause();
-  }
-  cpu->asked = !waits;
+/* `waiting` is an op that has steps left, or NULL. A long answer takes too long to be worth timing. */
+PORT_FN void hold_back(struct sprint sprint, bool sent, const struct op *waiting) {
+  if (waiting)
+    restraint_before_looking(&sprint.cpu->restraint,
+                             !sent && sprint.polls && waiting->bytes <= CLAIMED_BYTES);
+  else
+    sprint.cpu->restraint.asked = true;
 }
 
 PORT_FN bool sprint_alone(struct batch *batch, const struct op *op, bool tiny) {
   struct sprint sprint = sprint_of(batch, tiny);
   struct sprinter sprinter = set_off(sprint, op);
-  hold_back(batch, sprinter.run.script->opening_steps, sprinter.step < sprinter.end);
+  hold_back(sprint, sprinter.run.script->opening_steps, sprinter.step < sprinter.end ? op : NULL);
   sprint.polls *= PASSES;
   if (UNLIKELY(!go_on(sprint, &sprinter))) cpu_take_over(batch, (struct sprinter[]){sprinter}, 1);
   return true;
@@ -225,7 +224,7 @@ PORT_FN bool sprint_together(struct batch *batch, bool tiny) {
     sent |= sprinter.run.script->opening_steps;
     if (sprinter.step < sprinter.end) *end++ = sprinter;
   }
-  hold_back(batch, sent, end > sprinters);
+  hold_back(sprint, sent, end > sprinters ? sprinters->run.op : NULL);
   for (uint32_t pass = 0; end > sprinters; pass++) {
     if (UNLIKELY(pass == (sprint.polls ? PASSES : 1))) {
       cpu_take_over(batch, sprinters, (uint32_t)(end - sprinters));
