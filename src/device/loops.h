@@ -6,7 +6,8 @@
 
 enum { CACHE_LINE_BYTES = 64, MOST_RIDERS = 3 };
 
-/* A copy that is made in step with a move of the same length, and apart from all that the move touches. */
+/* A copy that is made in step with a move of the same length, and apart from all that the move touches, but
+ * that `to` may be one of the move's sources. */
 struct rider {
   const uint8_t *from;
   uint8_t *to;

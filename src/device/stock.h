@@ -34,14 +34,17 @@ PORT_FN uint32_t stock_owned(const struct stock *stock, const struct link *link)
   return link->first_buffers ^ stock->traded ^ stock->gotten;
 }
 
+PORT_FN void stock_remove(struct stock *stock, uint32_t buffer) {
+  stock->warm &= (uint16_t) ~(1U << buffer);
+  stock->traded ^= (uint16_t)(1U << buffer);
+}
+
 /* The buffer to fill next. Whatever a peer writes, its number is below `buffers`. */
 PORT_FN uint32_t stock_take(struct stock *stock, const struct link *link, uint32_t buffers) {
   uint32_t owned = stock_owned(stock, link), warm = owned & stock->warm;
-  uint32_t choice = (warm ? warm : owned) | 1U << (buffers - 1);
-  uint32_t taken = choice & (0 - choice);
-  stock->warm &= (uint16_t)~taken;
-  stock->traded ^= (uint16_t)taken;
-  return (uint32_t)__builtin_ctz(taken);
+  uint32_t buffer = (uint32_t)__builtin_ctz((warm ? warm : owned) | 1U << (buffers - 1));
+  stock_remove(stock, buffer);
+  return buffer;
 }
 
 /* Keeps an emptied buffer and gives a cold one for it. If there is none, the emptied one goes back. */

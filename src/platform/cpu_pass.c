@@ -58,14 +58,26 @@ struct pass {
   uint32_t count;
   struct transfer transfers[MOST_GATHERED];
   uint32_t cursors[MOST_GATHERED];
+  uint32_t refill_count; /* in the convoy that is under way */
+  struct refill refills[MOST_RIDERS];
 };
 
 #define FOR_BITS(bit, mask)                                                                                  \
   for (uint32_t rest_##bit = (mask), bit; rest_##bit && ((bit) = (uint32_t)__builtin_ctz(rest_##bit), true); \
        rest_##bit &= rest_##bit - 1)
 
+/* A bit for each source that is a link. */
+static uint32_t receives_of(const struct transfer *transfer) {
+  return transfer->step ? ((1U << transfer->move.source_count) - 1) & ~(1U << transfer->move.input) : 0;
+}
+
 static uint32_t sends_of(const struct transfer *transfer) {
   return transfer->step ? step_sends(transfer->step) : 0;
+}
+
+static struct queue_end source_end(const struct pass *pass, const struct transfer *transfer,
+                                   uint32_t source) {
+  return engine_end(pass->engine, transfer->links + transfer->step->ends[source]);
 }
 
 static struct queue_end target_end(const struct pass *pass, const struct transfer *transfer,
@@ -81,28 +93,32 @@ static void add_hints(const struct pass *pass, struct transfer *transfer) {
       transfer->move.flags |= MOVE_COLD;
 }
 
-static void begin(struct pass *pass, uint32_t index) {
+static uint8_t *take_payload(struct pass *pass, struct queue_end to, const struct move *move,
+                             const struct transfer *leader) {
+  FOR_BITS (source, leader ? receives_of(leader) : 0) {
+    struct queue_end from = source_end(pass, leader, source);
+    if (!queue_may_refill(from, to, move->bytes)) continue;
+    pass->refills[pass->refill_count++] = queue_begin_refill(from);
+    return (uint8_t *)leader->move.sources[source];
+  }
+  return queue_take_payload(to, move->sources[0], move->bytes);
+}
+
+/* `leader` is the transfer that this one rides with, or NULL. */
+static void begin(struct pass *pass, uint32_t index, const struct transfer *leader) {
   struct transfer *transfer = &pass->transfers[index];
-  const struct step *step = transfer->step;
   pass->moved = true;
   for (uint32_t i = 0; i < sends_of(transfer); i++)
-    transfer->move.targets[i] =
-        queue_take_payload(target_end(pass, transfer, i), transfer->move.sources[0], transfer->move.bytes);
-  for (uint32_t i = 0; step && i < step->source_count; i++)
-    if (step->ends[i] != USER_BUFFER)
-      port_prefetch_to_write(engine_end(pass->engine, transfer->links + step->ends[i]).credit);
+    transfer->move.targets[i] = take_payload(pass, target_end(pass, transfer, i), &transfer->move, leader);
+  FOR_BITS (source, receives_of(transfer)) port_prefetch_to_write(source_end(pass, transfer, source).credit);
 }
 
 static void finish(const struct pass *pass, uint32_t index) {
   struct engine *engine = pass->engine;
   const struct transfer *transfer = &pass->transfers[index];
   struct cursor *cursor = &engine->cursors[pass->cursors[index]];
-  for (uint32_t i = 0; transfer->step && i < transfer->step->source_count; i++)
-    if (transfer->step->ends[i] != USER_BUFFER) {
-      struct queue_end end = engine_end(pass->engine, transfer->links + transfer->step->ends[i]);
-      end.slot = slot_index(end.geometry, pass->engine->channel, end.sequence + 1);
-      __builtin_prefetch(queue_header(end));
-    }
+  FOR_BITS (source, receives_of(transfer))
+    queue_fetch_next_header(source_end(pass, transfer, source), engine->channel);
   transfer_finish(engine, transfer, cursor);
   for (uint32_t i = 0; i < sends_of(transfer); i++) queue_look_ahead(target_end(pass, transfer, i));
   if (cursor->state == CURSOR_ENDED) engine_retire(engine, pass->cursors[index]);
@@ -110,7 +126,7 @@ static void finish(const struct pass *pass, uint32_t index) {
 
 static void run_alone(struct pass *pass, uint32_t index) {
   const struct transfer *transfer = &pass->transfers[index];
-  begin(pass, index);
+  begin(pass, index, NULL);
   if (transfer->step && transfer->move.target_count) transfer_run(transfer);
   finish(pass, index);
 }
@@ -138,16 +154,18 @@ static void run_convoy(struct pass *pass, uint32_t leader, uint32_t *left) {
     run_alone(pass, other);
     *left &= ~(1U << other);
   }
-  begin(pass, leader);
+  pass->refill_count = 0;
+  begin(pass, leader, NULL);
   struct convoy convoy = {.move = pass->transfers[leader].move};
   FOR_BITS (other, *left) {
     if (!convoy_accepts(&convoy, &pass->transfers[other].move)) continue;
-    begin(pass, other);
+    begin(pass, other, &pass->transfers[leader]);
     convoy_add(&convoy, &pass->transfers[other].move);
     members |= 1U << other;
   }
   convoy_run(&convoy);
   FOR_BITS (member, members) finish(pass, member);
+  for (uint32_t i = 0; i < pass->refill_count; i++) queue_end_refill(pass->refills[i]);
   *left &= ~members;
 }
 

@@ -10,6 +10,31 @@ PORT_FN bool queue_is_cold(struct queue_end end, bool networked) {
                                  : !networked;
 }
 
+/* A send to the same peer can fill a buffer while it is being emptied, whose lines are then fetched once for
+ * both. That needs a cold buffer to give in its place. The send takes no payload. */
+struct refill {
+  struct stock *stock;
+  uint32_t buffer;
+};
+
+PORT_FN bool queue_may_refill(struct queue_end from, struct queue_end to, uint32_t bytes) {
+  return queue_uses_stock(to, bytes) && queue_stock(to) == &from.counter->stock &&
+         (stock_owned(queue_stock(to), to.link) & ~(uint32_t)queue_stock(to)->warm);
+}
+
+PORT_FN struct refill queue_begin_refill(struct queue_end from) {
+  return (struct refill){&from.counter->stock, queue_buffer(from)};
+}
+
+/* Once the emptied slot has been handed back, and before any other send to that peer. */
+PORT_FN void queue_end_refill(struct refill refill) { stock_remove(refill.stock, refill.buffer); }
+
+/* After a receive: the next header crosses while the engine keeps its books. */
+PORT_FN void queue_fetch_next_header(struct queue_end end, uint32_t channel) {
+  end.slot = slot_index(end.geometry, channel, end.sequence + 1);
+  __builtin_prefetch(queue_header(end));
+}
+
 /* After a send, while the answer is on its way: fetches what the next send would otherwise wait for. The
  * credit also brings the cold buffers that the next receives give away. */
 PORT_FN void queue_look_ahead(struct queue_end end) {

@@ -75,10 +75,27 @@ static void go_on_receiving(struct side *side) {
   }
 }
 
+/* Returns whether a slot could be emptied and refilled at once. */
+static bool refill(struct side *side) {
+  struct queue_end from = end_of(side, false), to = end_of(side, true);
+  if (side->filling || side->credit_due.word ||
+      queue_header(from)->flag != slot_flag(from.sequence, SLOT_BYTES) || !queue_has_room(to, DEPTH) ||
+      !queue_may_refill(from, to, SLOT_BYTES))
+    return false;
+  struct refill refill = queue_begin_refill(from);
+  side->filling = (uint8_t *)queue_filled_payload(from, SLOT_BYTES);
+  side->filling_bytes = SLOT_BYTES;
+  go_on_receiving(side);
+  memset(side->filling, (uint8_t)to.sequence, SLOT_BYTES);
+  in_use[buffer_of(side->filling)] = true;
+  queue_end_refill(refill);
+  return true;
+}
+
 /* The odds change now and then, so that queues run full, run empty, and run one way. */
 static void no_buffer_is_filled_while_in_use(void **state) {
   (void)state;
-  int odds[2][2] = {{0}};
+  int odds[2][2] = {{0}}, refills = 0;
   for (int turn = 0; turn < TURNS; turn++) {
     if (turn % 500 == 0)
       for (int i = 0; i < 4; i++) odds[i / 2][i % 2] = rand() % 5;
@@ -86,9 +103,11 @@ static void no_buffer_is_filled_while_in_use(void **state) {
     if (rand() % 4 < odds[rank][0])
       go_on_sending(&sides[rank], rand() % 4 ? SLOT_BYTES : 1 + rand() % INLINE_BYTES);
     if (rand() % 4 < odds[rank][1]) go_on_receiving(&sides[rank]);
+    if (rand() % 8 == 0) refills += refill(&sides[rank]);
     if (rand() % 16 == 0) queue_read_credit(end_of(&sides[rank], true));
   }
   for (int rank = 0; rank < 2; rank++) assert_true(sides[rank].counters[0].count > TURNS / 50);
+  assert_true(refills > TURNS / 1000);
 }
 
 static void an_answer_goes_into_the_buffer_just_read(void **state) {

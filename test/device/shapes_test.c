@@ -84,6 +84,26 @@ static void every_length(void **state __attribute__((unused))) {
                            false);
 }
 
+static void a_rider_may_overwrite_a_source(void **state __attribute__((unused))) {
+  enum { BYTES = 20011 };
+  static uint8_t slot[BYTES], input[BYTES], output[BYTES + 5];
+  for (const struct loops *loops = loops_best(); loops < loop_tables + loop_table_count; loops++)
+    for (uint8_t folds = 0; folds <= 1; folds++) {
+      struct convoy convoy = {.move = {.sources = {slot, input},
+                                       .targets = {output + 5},
+                                       .bytes = BYTES,
+                                       .source_count = 1 + folds,
+                                       .target_count = 1,
+                                       .flags = MOVE_CARRIES | (folds ? WHOLE_FOLD : 0)},
+                              .rider_count = 1,
+                              .riders = {{input, slot, false}}};
+      for (size_t at = 0; at < BYTES; at++) slot[at] = at % 101, input[at] = at % 23;
+      (folds ? loops->fold[ncclInt8][FOLD_SUM] : loops->copy)(&convoy.move);
+      assert_memory_equal(slot, input, BYTES);
+      for (size_t at = 0; at < BYTES; at++) assert_int_equal(output[5 + at], at % 101 + folds * (at % 23));
+    }
+}
+
 static void move_beside_guard(const struct loops *loops, uint8_t *buffer, uint32_t bytes) {
   struct move move = {.sources = {buffer, buffer}, .targets = {buffer}, .bytes = bytes, .ranks = 2};
   move.source_count = move.target_count = 1;
@@ -112,7 +132,9 @@ static void nothing_is_read_outside_a_buffer(void **state __attribute__((unused)
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(folds_of_any_shape),
                                      cmocka_unit_test(copies_of_any_shape),
-                                     cmocka_unit_test(long_moves_and_convoys), cmocka_unit_test(every_length),
+                                     cmocka_unit_test(long_moves_and_convoys),
+                                     cmocka_unit_test(every_length),
+                                     cmocka_unit_test(a_rider_may_overwrite_a_source),
                                      cmocka_unit_test(nothing_is_read_outside_a_buffer)};
   trial_say_what_is_left_out();
   return cmocka_run_group_tests(tests, NULL, NULL);
