@@ -17,13 +17,13 @@ struct restraint {
 /* How long an answer takes depends on the cores' distance and on the program. The wait settles where one look
  * in nine is too early: to aim at fewer would let the peers' waits lengthen each other. */
 static inline uint32_t restraint_pauses(struct restraint *restraint) {
-  int units = restraint->units + (restraint->too_early ? 8 : -1);
+  int units = restraint->units + (restraint->too_early ? RESTRAINT_UNITS_PER_PAUSE / 2 : -1);
   restraint->units = (uint16_t)MAX(0, MIN(units, MOST_RESTRAINT_UNITS));
   restraint->too_early = false;
   return restraint->units / RESTRAINT_UNITS_PER_PAUSE;
 }
 
-/* After a call's sends, which no look may overtake. */
+/* After a call's sends, which no look at a payload may overtake. */
 PORT_FN void restraint_before_looking(struct restraint *restraint, bool may_be_answer) {
   port_hold_loads();
   if (may_be_answer && restraint->asked)

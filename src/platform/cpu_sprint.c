@@ -179,9 +179,16 @@ PORT_FN struct sprinter set_off(struct sprint sprint, const struct op *op) {
   const struct step *first = script_steps(script), *step = first;
   struct running run = {op, script, op_next_signature(op, sprint.counters), op->scalar};
   for (uint32_t left = script->opening_steps; left && try_opening(sprint, run, step); left--) step++;
-  /* Now, while the peers' answers are on their way. */
-  engine_record(sprint.cpu->engines, &run);
   return (struct sprinter){run, step, first + script->ordered_steps};
+}
+
+/* After a rank's own sends, its peers' are due. The first header can then cross while the history is written.
+ * A longer payload's is left for later, since its sender needs the time. */
+PORT_FN void record_and_look(struct sprint sprint, const struct sprinter *sprinter, bool sent) {
+  const struct step *step = sprinter->step;
+  if (sprint.tiny && sent && step < sprinter->end && step_receives(step))
+    port_prefetch_to_write(queue_header(end_of(sprint, sprinter->run, step, step->ends[0] == USER_BUFFER)));
+  engine_record(sprint.cpu->engines, &sprinter->run);
 }
 
 /* Returns whether the op has ended. */
@@ -209,7 +216,9 @@ PORT_FN void hold_back(struct sprint sprint, bool sent, const struct op *waiting
 PORT_FN bool sprint_alone(struct batch *batch, const struct op *op, bool tiny) {
   struct sprint sprint = sprint_of(batch, tiny);
   struct sprinter sprinter = set_off(sprint, op);
-  hold_back(sprint, sprinter.run.script->opening_steps, sprinter.step < sprinter.end ? op : NULL);
+  bool sent = sprinter.run.script->opening_steps;
+  record_and_look(sprint, &sprinter, sent);
+  hold_back(sprint, sent, sprinter.step < sprinter.end ? op : NULL);
   sprint.polls *= PASSES;
   if (UNLIKELY(!go_on(sprint, &sprinter))) cpu_take_over(batch, (struct sprinter[]){sprinter}, 1);
   return true;
@@ -222,6 +231,7 @@ PORT_FN bool sprint_together(struct batch *batch, bool tiny) {
   for (const struct op *op = batch->ops, *last = op + batch->program.op_count; op < last; op++) {
     struct sprinter sprinter = set_off(sprint, op);
     sent |= sprinter.run.script->opening_steps;
+    record_and_look(sprint, &sprinter, sent);
     if (sprinter.step < sprinter.end) *end++ = sprinter;
   }
   hold_back(sprint, sent, end > sprinters ? sprinters->run.op : NULL);
