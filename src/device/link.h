@@ -3,7 +3,8 @@
  * A link is one-way and has a queue for each channel. A queue is `depth` slots in the receiver's memory and a
  * credit word in the sender's, so each side polls its own memory and each word has one writer. The sender
  * fills slot n % depth and then releases its flag; the receiver empties it and then releases n + 1 into the
- * credit word. All memory starts as zeros. */
+ * credit word. All memory starts as zeros. Among CPUs alone, long payloads lie apart from their slots: see
+ * stock.h. */
 #ifndef TUTTI_DEVICE_LINK_H
 #define TUTTI_DEVICE_LINK_H
 

@@ -1,4 +1,4 @@
-/* Between two CPU ranks, a lane's two links share one stock of payload buffers.
+/* Where all ranks are CPUs, the two links of a lane between neighbours share one stock of payload buffers.
  *
  * Filling a buffer that the peer has just read would first take each line back from the peer's cache, which
  * costs as much as the reading did. So a receiver keeps the buffer that it has emptied for its own next send,

@@ -15,10 +15,13 @@ struct mapping {
 
 /* What a rank's passes know of the group that they run. */
 struct pace {
-  bool networked, crowded;
+  bool networked;
+  bool spinning;   /* passes follow each other at once, so a few more cost little time */
   bool one_way;    /* it receives nothing */
   uint32_t waited; /* passes in which sends were held back, since the last large receive */
 };
+
+enum { ARRIVAL_ROWS = 128 };
 
 struct cpu_device {
   struct device base;
@@ -29,6 +32,7 @@ struct cpu_device {
   struct pace pace;
   uint32_t polls; /* how often a step of the short cut looks again before it gives way */
   struct restraint restraint;
+  const uint8_t *arrivals[ARRIVAL_ROWS][2]; /* where links' last two payloads lay; links may share a row */
 };
 
 ncclResult_t cpu_reserve(struct batch *batch);

@@ -87,7 +87,7 @@ static struct queue_end target_end(const struct pass *pass, const struct transfe
 }
 
 static void add_hints(const struct pass *pass, struct transfer *transfer) {
-  if (pass->pace->one_way) transfer->move.flags |= MOVE_ONE_WAY;
+  if (transfer->step && pass->pace->one_way) transfer->move.flags |= MOVE_ONE_WAY;
   for (uint32_t i = 0; i < sends_of(transfer); i++)
     if (queue_is_cold(target_end(pass, transfer, i), pass->pace->networked))
       transfer->move.flags |= MOVE_COLD;
@@ -101,6 +101,7 @@ static uint8_t *take_payload(struct pass *pass, struct queue_end to, const struc
     pass->refills[pass->refill_count++] = queue_begin_refill(from);
     return (uint8_t *)leader->move.sources[source];
   }
+  /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): every step has a source */
   return queue_take_payload(to, move->sources[0], move->bytes);
 }
 
@@ -192,7 +193,7 @@ static bool builds_lead(const struct pass *pass, uint32_t index) {
 /* A rank that ran ahead with its sends would have none left for its last receives to carry, and its peer
  * would do the same in the next call. A short wait brings the two into step. */
 static bool awaits_ride(const struct pass *pass, uint32_t index) {
-  return pass->expects && pass->pace->waited < PATIENT_PASSES && !pass->pace->crowded &&
+  return pass->expects && pass->pace->spinning && pass->pace->waited < PATIENT_PASSES &&
          (!is_eager(cursor_of(pass, index)) || !sends_of(&pass->transfers[index]));
 }
 

@@ -54,7 +54,7 @@ static bool only_sends(const struct batch *batch) {
 
 static void set_pace(struct batch *batch, bool one_way) {
   bool networked = batch->poller.poll;
-  device_of(batch)->pace = (struct pace){networked, batch->crowded, one_way && !networked, 0};
+  device_of(batch)->pace = (struct pace){.networked = networked, .one_way = one_way && !networked};
 }
 
 static void start(struct batch *batch) {
@@ -100,6 +100,7 @@ static void drive(struct batch **batches, uint32_t count) {
     for (uint32_t i = 0; i < count; i++) {
       struct batch *batch = batches[i];
       if (batch->stopped) continue;
+      device_of(batch)->pace.spinning = idle < spins;
       news |= advance(batch, review);
       if (UNLIKELY(news & STOPPED)) stop_job(batches, count, batch->job);
       news &= ~(uint32_t)STOPPED;

@@ -43,27 +43,35 @@ PORT_FN struct queue_end end_of(struct sprint sprint, struct running run, const 
 PORT_FN void post(struct notice notice) { port_store_release(notice.word, notice.value); }
 
 /* The loops claim their lines ahead (cpu_unit.h), which leaves out the first. */
-PORT_FN const uint8_t *claim_payload(struct queue_end end, uint32_t bytes) {
-  const uint8_t *payload = queue_filled_payload(end, bytes);
-  for (uint32_t at = 0; bytes > INLINE_BYTES && at < MIN(bytes, CLAIMED_BYTES); at += CACHE_LINE_BYTES)
+PORT_FN void claim_start(const uint8_t *payload, uint32_t bytes) {
+  for (uint32_t at = 0; at < MIN(bytes, CLAIMED_BYTES); at += CACHE_LINE_BYTES)
     port_prefetch_to_write(payload + at);
+}
+
+PORT_FN const uint8_t **arrival_of(struct sprint sprint, struct queue_end end) {
+  return &sprint.cpu->arrivals[end.link->counter / 2 % ARRIVAL_ROWS][end.sequence % 2];
+}
+
+PORT_FN const uint8_t *claim_payload(struct sprint sprint, struct queue_end end, uint32_t bytes) {
+  const uint8_t *payload = queue_filled_payload(end, bytes);
+  if (bytes > INLINE_BYTES) claim_start(payload, bytes);
+  if (queue_uses_stock(end, bytes)) *arrival_of(sprint, end) = payload;
   return payload;
 }
 
 /* Ranks that answer each other use two buffers of their stock in turn (stock.h). So the payload is likely to
  * be where the last but one was, and can cross together with its header. */
-PORT_FN void guess_payload(struct queue_end end, uint32_t bytes) {
-  if (!queue_uses_stock(end, bytes)) return;
+PORT_FN void guess_payload(struct sprint sprint, struct queue_end end, uint32_t bytes) {
+  if (!queue_uses_stock(end, bytes) || !*arrival_of(sprint, end)) return;
   port_prefetch_to_write(queue_header(end));
-  end.slot = slot_index(end.geometry, 0, end.sequence - 2);
-  claim_payload(end, bytes);
+  claim_start(*arrival_of(sprint, end), bytes);
 }
 
 /* The header is fetched as if to write it: that takes it from the sender in one exchange, not two. */
 PORT_FN bool await_filled(struct sprint sprint, struct queue_end end, struct running run, uint32_t bytes) {
   const struct slot_header *header = queue_header(end);
   uint64_t flag = slot_flag(end.sequence, bytes);
-  guess_payload(end, bytes);
+  guess_payload(sprint, end, bytes);
   port_prefetch_to_write(end.credit);
   for (uint32_t polls = sprint.polls;; port_pause()) {
     port_prefetch_to_write(header);
@@ -114,7 +122,7 @@ PORT_FN bool try_receive(struct sprint sprint, struct running run, const struct 
                          struct chunk chunk) {
   struct queue_end end = end_of(sprint, run, step, 0);
   if (!await_filled(sprint, end, run, chunk.bytes)) return false;
-  cpu_copy(chunk.output, claim_payload(end, chunk.bytes), chunk.bytes);
+  cpu_copy(chunk.output, claim_payload(sprint, end, chunk.bytes), chunk.bytes);
   post(queue_hand_back(end, chunk.bytes));
   return true;
 }
@@ -137,7 +145,7 @@ PORT_FN bool try_move(struct sprint sprint, struct running run, const struct ste
     }
     struct queue_end end = end_of(sprint, run, step, i);
     if (!await_filled(sprint, end, run, chunk.bytes)) return false;
-    move.sources[i] = claim_payload(end, chunk.bytes);
+    move.sources[i] = claim_payload(sprint, end, chunk.bytes);
     move.scalars[i] = queue_header(end)->scalar;
   }
   for (uint32_t i = 0; i < sends; i++)

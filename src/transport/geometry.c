@@ -1,4 +1,4 @@
-/* The size of the queues: as large as pays off, within a budget for each rank. */
+/* The size of the queues: as large as pays off, within a budget for the memory that each rank uses. */
 #include "base/util.h"
 #include "transport/census.h"
 

@@ -34,7 +34,8 @@ static size_t inbox_bytes(const struct neighbours *neighbours) {
   return round_up(payloads_at(neighbours, LANES), (size_t)sysconf(_SC_PAGESIZE));
 }
 
-/* A pair's stocks lie in the inbox of its lower rank. The room for them in the other is never touched. */
+/* A pair's stocks lie in one of its inboxes, chosen so that each rank holds about half of its own. The room
+ * for them in the other is never touched. */
 struct link neighbour_queue(const struct neighbours *neighbours, const struct neighbour *neighbour,
                             enum lane lane, bool sending) {
   struct geometry geometry = neighbours->geometry;
@@ -47,9 +48,9 @@ struct link neighbour_queue(const struct neighbours *neighbours, const struct ne
                       .peer = (uint16_t)neighbour->rank};
   uint32_t rank = neighbours->each[neighbours->own].rank;
   if (!neighbours->stocks || neighbour->rank == rank) return link;
-  bool lower = rank < neighbour->rank;
-  link.payloads = (lower ? neighbour->inbox : neighbour->outbox) + payloads_at(neighbours, lane);
-  link.first_buffers = (uint16_t)(((1U << geometry.depth) - 1) << (lower ? 0 : geometry.depth));
+  bool holds = (rank < neighbour->rank) == (rank + neighbour->rank) % 2;
+  link.payloads = (holds ? neighbour->inbox : neighbour->outbox) + payloads_at(neighbours, lane);
+  link.first_buffers = (uint16_t)(((1U << geometry.depth) - 1) << (holds ? 0 : geometry.depth));
   return link;
 }
 

@@ -148,6 +148,24 @@ static void stopped_and_then_killed(struct rank *rank) {
   later_finish(&killer);
 }
 
+/* Rank 0 naps by the time that rank 1 comes. If it then held a send back for a number of passes, as it may
+ * while it spins, each would last a millisecond, and about every third round half a second. */
+static void a_napping_rank_holds_back_no_send(struct rank *rank) {
+  const size_t bytes = 2 * MIB;
+  uint8_t *input = workspace_take(rank, bytes), *output = workspace_take(rank, bytes);
+  int slow_rounds = 0;
+  for (int round = 0; round < 24; round++) {
+    if (rank->index) clock_nap(50 * MILLISECOND);
+    int64_t began = clock_now();
+    if (!rank->index) CHECK_NCCL(ncclGroupStart());
+    CHECK_NCCL(ncclRecv(output, bytes, ncclUint8, !rank->index, rank->comm, NULL));
+    CHECK_NCCL(ncclSend(input, bytes, ncclUint8, !rank->index, rank->comm, NULL));
+    if (!rank->index) CHECK_NCCL(ncclGroupEnd());
+    slow_rounds += clock_now() - began > SECOND / 2;
+  }
+  EXPECT(slow_rounds <= 1);
+}
+
 const struct fault stall_faults[] = {
     FAULT(resumed_in_time, 3, .victim = 1),
     FAULT(all_are_stopped_for_longer_than_the_limit, 2, 1, .variable = WITH_TIMEOUT),
@@ -157,6 +175,7 @@ const struct fault stall_faults[] = {
     FAULT(blame_follows_a_chain_to_its_end, 4, 0, .variable = WITH_TIMEOUT),
     FAULT(ranks_that_wait_for_each_other, 2, .variable = WITH_TIMEOUT),
     FAULT(a_report_names_the_operation_that_waits, 3),
+    FAULT(a_napping_rank_holds_back_no_send, 2, .needs = NEEDS_CPUS | NEEDS_ONE_HOST),
     FAULT(stopped_and_then_killed, 2, KILLS(1)),
     {0},
 };
