@@ -157,7 +157,8 @@ PORT_FN size_t move_bulk(struct loop loop, size_t at, size_t end) {
 /* `factors` is room for the loop's. */
 PORT_FN struct loop loop_of(const struct move *move, struct fold fold, bool folds, uint32_t other_count,
                             cell *factors) {
-  for (uint32_t source = 0; fold_scales(fold) && source < move->source_count; source++)
+  if (fold_scales(fold)) factors[0] = fold_factor(fold, move->scalars[0]);
+  for (uint32_t source = 1; fold_scales(fold) && source < move->source_count; source++)
     factors[source] = fold_factor(fold, move->scalars[source]);
   return (struct loop){.fold = fold,
                        .folds = folds,
