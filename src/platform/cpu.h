@@ -18,7 +18,8 @@ struct pace {
   bool networked;
   bool spinning;   /* passes follow each other at once, so a few more cost little time */
   bool one_way;    /* it receives nothing */
-  uint32_t waited; /* passes in which sends were held back, since the last large receive */
+  uint32_t waited; /* cursors tried while sends were held back, since the last large receive */
+  uint32_t disappointments;
 };
 
 enum { ARRIVAL_ROWS = 128 };

@@ -58,11 +58,15 @@ void cpu_move(const struct move *move) {
   }
 }
 
+/* Beyond this a processor no longer fetches ahead in them all, and separate copies are faster. */
+enum { MOST_CONVOY_BUFFERS = 8 };
+
 bool convoy_accepts(const struct convoy *convoy, const struct move *copy) {
   const struct move *leader = &convoy->move;
   uint32_t last = copy->target_count - 1U, leaders_last = leader->target_count - 1U;
-  if ((copy->flags & MOVE_FOLD) || copy->bytes != leader->bytes ||
-      convoy->rider_count + copy->target_count > MOST_RIDERS)
+  uint32_t riders = convoy->rider_count + copy->target_count;
+  if ((copy->flags & MOVE_FOLD) || copy->bytes != leader->bytes || riders > MOST_RIDERS ||
+      leader->source_count + leader->target_count + 2 * riders > MOST_CONVOY_BUFFERS)
     return false;
   return !streams(copy, last) ||
          (streams(leader, leaders_last) &&

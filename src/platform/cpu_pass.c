@@ -47,7 +47,7 @@ enum {
   MOST_GATHERED = 16,
   LEAST_GATHERED_BYTES = 4096,
   EAGER_ROUNDS = 2,    /* whose sends never wait, so that each side has the other's to read */
-  PATIENT_PASSES = 512 /* for which later sends wait for a ride */
+  PATIENT_TRIES = 1024 /* of cursors, for which later sends wait for a ride */
 };
 
 struct pass {
@@ -190,10 +190,15 @@ static bool builds_lead(const struct pass *pass, uint32_t index) {
          is_eager(cursor) && cursor->run.op->bytes >= round_bytes(cursor) * 2 * EAGER_ROUNDS;
 }
 
+/* Each wait in vain halves the next. */
+static bool is_patient(const struct pace *pace) {
+  return pace->waited < (uint32_t)PATIENT_TRIES >> pace->disappointments;
+}
+
 /* A rank that ran ahead with its sends would have none left for its last receives to carry, and its peer
  * would do the same in the next call. A short wait brings the two into step. */
 static bool awaits_ride(const struct pass *pass, uint32_t index) {
-  return pass->expects && pass->pace->spinning && pass->pace->waited < PATIENT_PASSES &&
+  return pass->expects && pass->pace->spinning && !pass->pace->networked && is_patient(pass->pace) &&
          (!is_eager(cursor_of(pass, index)) || !sends_of(&pass->transfers[index]));
 }
 
@@ -204,14 +209,18 @@ static void run_gathered(struct pass *pass) {
     run_alone(pass, index);
     left = 0;
   }
+  bool led = false;
   for (uint32_t leader = 0; leader < pass->count; leader++) {
     if (!(left >> leader & 1) || !step_receives(pass->transfers[leader].step)) continue;
     run_convoy(pass, leader, &left);
+    if (pass->pace->waited && !is_patient(pass->pace)) pass->pace->disappointments++;
     pass->pace->waited = 0;
+    led = true;
   }
+  /* What one convoy left behind, the next might too, and the peer may be waiting for it. */
   FOR_BITS (index, left)
-    if (!awaits_ride(pass, index)) run_alone(pass, index);
-  if (!pass->moved) pass->pace->waited++;
+    if (led || !awaits_ride(pass, index)) run_alone(pass, index);
+  if (!pass->moved) pass->pace->waited += pass->engine->cursor_count;
   pass->count = 0;
 }
 
