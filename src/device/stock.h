@@ -47,11 +47,11 @@ PORT_FN uint32_t stock_take(struct stock *stock, const struct link *link, uint32
   return buffer;
 }
 
-/* Keeps an emptied buffer and gives a cold one for it. If there is none, the emptied one goes back. */
+/* Keeps an emptied buffer and gives another for it, a cold one if it can. With no other, it goes back. */
 PORT_FN void stock_trade(struct stock *stock, const struct link *link, uint32_t buffer, uint64_t *credit) {
-  uint32_t emptied = 1U << buffer, held = stock_owned(stock, link) | emptied;
+  uint32_t emptied = 1U << buffer, owned = stock_owned(stock, link), cold = owned & ~(uint32_t)stock->warm;
+  uint32_t gift = 0x80000000U >> __builtin_clz(cold ? cold : owned ? owned : emptied);
   stock->warm |= (uint16_t)emptied;
-  uint32_t cold = held & ~(uint32_t)stock->warm, gift = 0x80000000U >> __builtin_clz(cold ? cold : held);
   stock->traded ^= (uint16_t)(emptied ^ gift);
   stock->given ^= (uint16_t)gift;
   /* The sender may see this before the credit, so it too must follow the reading of the buffers. */

@@ -11,15 +11,14 @@ PORT_FN bool queue_is_cold(struct queue_end end, bool networked) {
 }
 
 /* A send to the same peer can fill a buffer while it is being emptied, whose lines are then fetched once for
- * both. That needs a cold buffer to give in its place. The send takes no payload. */
+ * both. The send has room, and so a buffer to give in that one's place. It takes no payload. */
 struct refill {
   struct stock *stock;
   uint32_t buffer;
 };
 
 PORT_FN bool queue_may_refill(struct queue_end from, struct queue_end to, uint32_t bytes) {
-  return queue_uses_stock(to, bytes) && queue_stock(to) == &from.counter->stock &&
-         (stock_owned(queue_stock(to), to.link) & ~(uint32_t)queue_stock(to)->warm);
+  return queue_uses_stock(to, bytes) && queue_stock(to) == &from.counter->stock;
 }
 
 PORT_FN struct refill queue_begin_refill(struct queue_end from) {

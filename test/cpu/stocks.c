@@ -124,6 +124,22 @@ static void an_answer_goes_into_the_buffer_just_read(void **state) {
   }
 }
 
+/* Once every buffer has been used, a rank often owns only ones that it read last. */
+static void every_send_of_a_steady_exchange_refills(void **state) {
+  (void)state;
+  enum { LEAD = 2 };
+  for (int part = 0; part < 2 * 2 * DEPTH; part++) go_on_sending(&sides[part % 2], SLOT_BYTES);
+  for (int part = 0; part < 2 * 2 * DEPTH; part++) go_on_receiving(&sides[part % 2]);
+  for (int part = 0; part < 2 * 2 * LEAD; part++) go_on_sending(&sides[part % 2], SLOT_BYTES);
+  for (int turn = 0; turn < 200; turn++) {
+    struct side *side = &sides[turn % 2];
+    assert_true(refill(side));
+    go_on_receiving(side);
+    go_on_sending(side, SLOT_BYTES);
+    queue_look_ahead(end_of(side, true));
+  }
+}
+
 static void nonsense_from_the_peer_names_no_buffer_outside(void **state) {
   (void)state;
   for (int turn = 0; turn < 10000; turn++) {
@@ -138,6 +154,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test_setup(no_buffer_is_filled_while_in_use, connect_sides),
       cmocka_unit_test_setup(an_answer_goes_into_the_buffer_just_read, connect_sides),
+      cmocka_unit_test_setup(every_send_of_a_steady_exchange_refills, connect_sides),
       cmocka_unit_test_setup(nonsense_from_the_peer_names_no_buffer_outside, connect_sides)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
