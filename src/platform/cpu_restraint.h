@@ -15,9 +15,9 @@ struct restraint {
 };
 
 /* How long an answer takes depends on the cores' distance and on the program. The wait settles where one look
- * in nine is too early: to aim at fewer would let the peers' waits lengthen each other. */
+ * in four is too early: to aim at fewer would let the peers' waits lengthen each other. */
 static inline uint32_t restraint_pauses(struct restraint *restraint) {
-  int units = restraint->units + (restraint->too_early ? RESTRAINT_UNITS_PER_PAUSE / 2 : -1);
+  int units = restraint->units + (restraint->too_early ? 3 : -1);
   restraint->units = (uint16_t)MAX(0, MIN(units, MOST_RESTRAINT_UNITS));
   restraint->too_early = false;
   return restraint->units / RESTRAINT_UNITS_PER_PAUSE;
