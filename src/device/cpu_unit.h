@@ -5,6 +5,7 @@
 #include "device/cell_access.h"
 
 #include "device/arithmetic.h"
+#include "device/cpu_gait.h"
 #include "device/float_mode.h"
 
 /* Below this, aligning the output and the fence cost more than streaming saves. */
@@ -92,9 +93,10 @@ PORT_FN void claim_lines(const uint8_t *first, size_t bytes) {
 
 /* A slot that is read now is written next, by this core (stock.h). Asking for its lines as a writer takes
  * them from the peer in one exchange, where reading and then writing would take two. */
-PORT_FN void claim_stretch(struct loop loop, size_t at, size_t bytes) {
+PORT_FN void claim_stretch(struct loop loop, struct gait gait, size_t at, size_t bytes) {
   for (uint32_t source = 0; source < loop.source_count; source++)
     if (source != loop.input) claim_lines(loop.sources[source] + at, bytes);
+  if (!gait.claims_targets) return;
   if (!loop.streams) claim_lines(loop.last + at, bytes);
   for (uint32_t target = 0; target < loop.other_count; target++) claim_lines(loop.others[target] + at, bytes);
   for (uint32_t rider = 0; rider < loop.rider_count; rider++)
@@ -106,21 +108,22 @@ PORT_FN bool has_few_buffers(struct loop loop) {
   return loop.source_count + loop.other_count + 1 + 2 * loop.rider_count <= 5;
 }
 
-/* Returns where it stopped. A long move takes turns between two places, so that the processor fetches ahead
- * in both. They lie at different places in their pages, to fall into different cache sets. */
+/* Returns where it stopped. A twofold walk takes turns between two places, so that the processor fetches
+ * ahead in both. They lie at different places in their pages, to fall into different cache sets. */
 PORT_FN size_t move_cells(struct loop loop, size_t at, size_t end) {
   /* A byte widens to four accumulators, and more cells would not fit in registers. */
   size_t count = loop.folds && type_bytes(loop.fold.type) == 1 ? (UNIT_UNROLL + 1) / 2 : UNIT_UNROLL;
   size_t step = count * CELL_BYTES;
-  size_t claim_end = port_claims_lines() ? end : 0;
+  struct gait gait = gait_for(!loop.folds && !loop.streams);
+  size_t claim_end = gait.claims_sources ? end : 0;
   while (end - at >= step) {
-    bool twofold = end - at >= (size_t)3 * PAGE_BYTES && has_few_buffers(loop);
+    bool twofold = gait.twofold && end - at >= (size_t)3 * PAGE_BYTES && has_few_buffers(loop);
     size_t jump =
         twofold ? ((end - at - PAGE_BYTES / 2) / 2 & ~(size_t)(PAGE_BYTES - 1)) + PAGE_BYTES / 4 : step;
     size_t two_jumps = twofold ? step : 2 * step, left = twofold ? 2 * jump / step : (end - at) / step;
     size_t next = at + left * step;
     for (; left; left--, at += jump, jump = two_jumps - jump) {
-      if (at + CLAIM_AHEAD_BYTES + step <= claim_end) claim_stretch(loop, at + CLAIM_AHEAD_BYTES, step);
+      if (at + CLAIM_AHEAD_BYTES + step <= claim_end) claim_stretch(loop, gait, at + CLAIM_AHEAD_BYTES, step);
       move_stretch(loop, (struct stretch){at, count, CELL_BYTES});
     }
     at = next;

@@ -33,16 +33,6 @@ PORT_FN void port_prefetch_to_write(const void *at) {
 #endif
 }
 
-/* Whether a line that another core wrote is worth fetching as if to write it. AMD's processors hand such a
- * line over whole to a reader anyway, and are slower with the prefetches. */
-PORT_FN bool port_claims_lines(void) {
-#if defined(__x86_64__)
-  return __builtin_cpu_is("intel");
-#else
-  return false;
-#endif
-}
-
 /* Keeps later loads from starting early. It orders nothing that the program relies on. */
 PORT_FN void port_hold_loads(void) {
 #if defined(__x86_64__)
